@@ -1,0 +1,5 @@
+import sys
+
+from mbpo_tf.cli.main import mbpo
+
+sys.exit(mbpo())

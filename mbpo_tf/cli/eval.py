@@ -1,0 +1,27 @@
+"""`mbpo eval`."""
+
+import json
+from collections.abc import Sequence
+
+from mbpo_tf.cli.arguments import Parser, whole_number
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = Parser("mbpo eval", "Run a saved policy deterministically and report its return.")
+    add = parser.add_argument
+    add("policy", metavar="RUN_OR_FILE", help="a run folder, or a policy.npz")
+    add("--episodes", metavar="N", type=whole_number(1), default=10, help="(default: 10)")
+    add("--seed", metavar="N", type=whole_number(0), default=0, help="seeds the episodes (default: 0)")
+    add("--env", metavar="ID", help="another task of the same sizes (default: the policy's own)")
+    add("--max-steps", metavar="N", type=whole_number(1), help="cut episodes here (default: the time limit, or 1000)")
+    add("--json", action="store_true", help="print one JSON object")
+    options = parser.parse(arguments)
+
+    from mbpo_tf.experiment.scoring import score_policy
+
+    score = score_policy(options.policy, options.env, options.episodes, options.seed, options.max_steps)
+    summary = (
+        "{env}, policy of step {env_steps}: return {return_mean:.1f} ± {return_std:.1f} over {episodes} episodes "
+        "(min {return_min:.1f}, max {return_max:.1f}, mean length {length_mean:.0f})"
+    )
+    print(json.dumps(score) if options.json else summary.format(**score))

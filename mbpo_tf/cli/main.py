@@ -1,0 +1,58 @@
+"""The entry points: pick the verb, and turn failures into a message and an exit status."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+
+from mbpo_tf.errors import InputError, Interrupted, TrainingError, did_you_mean
+from mbpo_tf.version import __version__
+
+BAD_INPUT = 2
+RESUMABLE = 75
+
+VERBS = {
+    "train": "train an agent, or resume a run (also: mbpo-train)",
+    "eval": "run a saved policy and report its return",
+}
+
+
+def mbpo() -> int:
+    return _exit_status(_dispatch, sys.argv[1:])
+
+
+def mbpo_train() -> int:
+    return _exit_status(_dispatch, ["train", *sys.argv[1:]])
+
+
+def _dispatch(arguments: Sequence[str]) -> None:
+    if not arguments:
+        raise InputError(f"No command was given. Choose from {', '.join(VERBS)}, or see mbpo --help.")
+    verb, *rest = arguments
+    if verb in ("-h", "--help"):
+        listing = "".join(f"  {name:8}{summary}\n" for name, summary in VERBS.items())
+        print(f"usage: mbpo COMMAND [options]\n\nModel-Based Policy Optimization.\n\ncommands:\n{listing}")
+        print("See mbpo COMMAND --help for its options.")
+    elif "--version" in (verb, *rest[:1]):
+        print(f"mbpo-tf {__version__}")
+    elif verb in VERBS:
+        # As under `python -m`, but last in line: `--env my_module:Task-v0` finds a module in this folder.
+        sys.path.append(os.curdir)
+        import_module(f"mbpo_tf.cli.{verb.replace('-', '_')}").main(rest)
+    else:
+        hint = did_you_mean(verb, VERBS, otherwise=f"Choose from {', '.join(VERBS)}.")
+        raise InputError(f"Unknown command {verb}. {hint}")
+
+
+def _exit_status(command: Callable[[Sequence[str]], None], arguments: Sequence[str]) -> int:
+    try:
+        command(arguments)
+    except Interrupted as stop:
+        print(stop, file=sys.stderr)
+        return RESUMABLE
+    except (InputError, TrainingError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return BAD_INPUT if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 1
+    return 0

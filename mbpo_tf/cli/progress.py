@@ -1,0 +1,116 @@
+"""Showing a run: its plan, then a bar on a terminal or plain lines in a pipe."""
+
+import logging
+import os
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from mbpo_tf.experiment.plan import Plan
+from mbpo_tf.experiment.resources import gigabytes
+from mbpo_tf.experiment.running import Result, Watcher
+from mbpo_tf.training.metrics_log import Row
+from mbpo_tf.training.run_folder import RunFolder
+
+_PHASE_NAMES = {"model_fit": "model fit"}
+
+
+class Display(Watcher):
+    def __init__(self) -> None:
+        columns = (
+            TextColumn("{task.description:10}"),
+            BarColumn(bar_width=None),
+            TextColumn("{task.completed:,}/{task.total:,}  return {task.fields[score]}  ETA {task.fields[eta]}"),
+        )
+        self._bar = Progress(*columns, console=Console(), transient=True, refresh_per_second=2, expand=True)
+        self._score = "-"
+        # (step, time) where learning began and where its latest epochs ended: the pace behind the ETA.
+        self._marks: list[tuple[int, float]] = []
+
+    def planned(self, plan: Plan, folder: RunFolder) -> None:
+        config = self._config = plan.config
+        threads = f"{config.threads} thread{'s' * (config.threads != 1)}"
+        _say(f"Task        {plan.task.name} ({plan.layout.obs_dim} observations, {plan.layout.act_dim} actions)")
+        _say(f"Algorithm   {config.algo}, preset {config.preset}, seed {config.seed}, on {threads}")
+        _say(
+            f"Steps       {config.steps:,} ({config.warmup_steps:,} of warm-up), UTD {config.agent.critic_utd:g}, "
+            f"real ratio {config.rollout.real_ratio}"
+        )
+        _say(f"Run folder  {folder.path}")
+        _say(f"Memory      about {gigabytes(plan.memory.total)} with the pools at their largest")
+
+    def started(self, env_steps: int, rows: list[Row]) -> None:
+        if env_steps:
+            _say(f"Resuming at step {env_steps:,}")
+        if rows:
+            self._score = _score(rows[-1])
+        self._task = self._bar.add_task("", total=self._config.steps, completed=env_steps, score=self._score, eta="-")
+        if sys.stdout.isatty():
+            self._bar.start()
+
+    def advanced(self, env_steps: int, phase: str) -> None:
+        # The warm-up and the first compilations say nothing about the pace to come.
+        if phase == "updates" and not self._marks:
+            self._marks.append((env_steps, time.monotonic()))
+        name = _PHASE_NAMES.get(phase, phase)
+        self._bar.update(self._task, completed=env_steps, description=name, score=self._score, eta=self._eta(env_steps))
+
+    def logged(self, row: Row) -> None:
+        self._score = _score(row)
+        parts = [f"step {row['env_steps']:,}/{self._config.steps:,}", f"return {self._score}"]
+        if "model/holdout_mse" in row:
+            parts += [f"model mse {row['model/holdout_mse']:.3g}", f"rollout {row['model/mean_rollout_length']:.1f}"]
+        _say("  ".join([*parts, f"elapsed {_clock(row['times/total'])}", f"ETA {self._eta(row['env_steps'])}"]))
+        self._marks = [*self._marks[-2:], (row["env_steps"], time.monotonic())]
+
+    def finished(self, result: Result) -> None:
+        self.close()
+        _say(f"Finished with return {self._score}. Try the policy with: mbpo eval {shlex.quote(str(result.path))}")
+
+    def close(self) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    def _eta(self, env_steps: int) -> str:
+        if not self._marks or env_steps <= self._marks[0][0]:
+            return "-"
+        since_step, since_time = self._marks[0]
+        return _clock((self._config.steps - env_steps) * (time.monotonic() - since_time) / (env_steps - since_step))
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up at each call, because the bar swaps stderr for a stream that prints above it.
+        print(f"warning: {record.getMessage()}", file=sys.stderr)
+
+
+@contextmanager
+def show_progress() -> Iterator[Display]:
+    logger, display = logging.getLogger("mbpo_tf"), Display()
+    logger.handlers, logger.propagate = [_Warnings(logging.WARNING)], False
+    try:
+        yield display
+    finally:
+        display.close()
+
+
+def _say(line: str) -> None:
+    try:
+        print(line, flush=True)
+    except OSError:
+        # A closed pipe or a full log file must not end the training.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
+def _score(row: Row) -> str:
+    return "-" if row.get("eval/return_mean") is None else f"{row['eval/return_mean']:.1f}"
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))

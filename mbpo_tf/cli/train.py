@@ -1,0 +1,84 @@
+"""`mbpo train`, also installed as `mbpo-train`."""
+
+import argparse
+from collections.abc import Sequence
+
+from mbpo_tf.cli.arguments import Parser, duration, whole_number
+from mbpo_tf.config.loading import config_text, load_config
+from mbpo_tf.config.presets import PRESETS, algorithm_names
+from mbpo_tf.config.schema import Config
+from mbpo_tf.errors import InputError
+
+_EXAMPLES = """examples:
+  mbpo-train --env Hopper-v4
+  mbpo-train --env HalfCheetah-v4 --utd 10 --seed 1 agent.num_critics=10 rollout.schedule=[0,50,1,5]
+  mbpo-train --resume runs/Hopper-v4_mbpo_seed0 --steps 2e5
+
+Later wins: defaults, preset, --config file, flags, key.path=value.
+Exit status: 0 done, 2 bad input, 75 stopped early and resumable, 1 anything else."""
+
+_CONFIG_FLAGS = ("env", "algo", "preset", "seed", "steps", "utd", "out", "threads")
+
+
+def _parser() -> Parser:
+    parser = Parser("mbpo-train", "Train MBPO, SAC or REDQ on a gymnasium task.", _EXAMPLES)
+    add, default = parser.add_argument, Config()
+    add("overrides", nargs="*", metavar="key.path=value", help="set any config key; --print-config lists them")
+    add("--env", metavar="ID", help="the task, such as Hopper-v4 or my_module:MyTask-v0")
+    add("--algo", metavar="|".join(algorithm_names()), help=f"the algorithm (default: {default.algo})")
+    add("--preset", metavar="|".join(PRESETS), help=f"the recipe (default: {default.preset})")
+    add("--config", metavar="FILE", help="a YAML file of config keys, such as an earlier run's config.yaml")
+    add("--seed", metavar="N", type=whole_number(0), help=f"(default: {default.seed})")
+    add("--steps", metavar="N", type=whole_number(1), help="real steps in all, warm-up included")
+    add("--utd", metavar="G", type=float, help="critic updates per real step; may be fractional")
+    add("--out", metavar="DIR", help="the run folder (default: a new one under runs/)")
+    add("--threads", metavar="N", type=whole_number(1), help="CPU threads (default: the usable cores, up to 2)")
+    add("--max-time", metavar="TIME", type=duration, help="save and exit 75 after this long: 90 (seconds), 15m, 2h")
+    add("--resume", metavar="DIR", help="go on with the run in DIR; --steps extends it")
+    add("--print-config", action="store_true", help="print the resolved config and exit")
+    return parser
+
+
+def main(arguments: Sequence[str]) -> None:
+    options = _parser().parse(arguments)
+    flags = {name: getattr(options, name) for name in _CONFIG_FLAGS}
+    config = None if options.resume is not None else load_config(options.config, options.overrides, **flags)
+    if config is None:
+        _refuse_changes(options)
+    if options.print_config:
+        print(config_text(_checked(config) if config else _saved_config(options)), end="")
+        return
+
+    # Only now, so that help and mistakes answer at once.
+    from mbpo_tf.cli.progress import show_progress
+    from mbpo_tf.experiment.folders import new_run, old_run
+    from mbpo_tf.experiment.running import run
+
+    opening = new_run(config, None) if config else old_run(options.resume, options.steps, options.threads, None)
+    with show_progress() as display:
+        display.finished(run(opening, [display.logged], options.max_time, display))
+
+
+def _refuse_changes(options: argparse.Namespace) -> None:
+    fixed = [name for name in (*_CONFIG_FLAGS, "config") if name not in ("steps", "threads")]
+    given = [*(f"--{name}" for name in fixed if getattr(options, name) is not None), *options.overrides]
+    if given:
+        raise InputError(
+            f"A resumed run keeps its config, so {given[0]} cannot go with --resume; only --steps, --threads and "
+            "--max-time can. For other settings, start a new run with --config DIR/config.yaml."
+        )
+
+
+def _checked(config: Config) -> Config:
+    """A misspelt task would otherwise print the recipe for unknown tasks, as if all were well."""
+    from mbpo_tf.envs.making import make_env
+
+    if config.env.id is not None:
+        make_env(config.env.id, config.env.kwargs).close()
+    return config
+
+
+def _saved_config(options: argparse.Namespace) -> Config:
+    from mbpo_tf.training.run_folder import RunFolder
+
+    return load_config(RunFolder.existing(options.resume).config, steps=options.steps, threads=options.threads)

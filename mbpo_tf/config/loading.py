@@ -1,0 +1,150 @@
+"""Layers into one checked config. Later wins: defaults, preset, file, flags, `key.path=value`."""
+
+import os
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from mbpo_tf.config.presets import PRESETS, algorithm_names, preset_layers
+from mbpo_tf.config.schema import Config, Section
+from mbpo_tf.config.yaml_text import dump_yaml, parse_yaml, read_yaml
+from mbpo_tf.errors import InputError, did_you_mean, nearest
+
+SECTIONS: dict[str, type[Section]] = {
+    name: type(field.default) for name, field in Config.model_fields.items() if isinstance(field.default, Section)
+}
+KEYS = [
+    *(name for name in Config.model_fields if name not in SECTIONS),
+    *(f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields),
+]
+# The flags that are spelled unlike their keys also work in a file or an override.
+_SHORTHANDS = {"env": "env.id", "utd": "agent.critic_utd"}
+_KWARGS = "env.kwargs"
+
+
+def load_config(
+    file: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, Any] | Iterable[str] = (),
+    *,
+    env: str | None = None,
+    algo: str | None = None,
+    preset: str | None = None,
+    seed: int | None = None,
+    steps: int | None = None,
+    utd: float | None = None,
+    out: str | os.PathLike[str] | None = None,
+    threads: int | None = None,
+) -> Config:
+    """Build a frozen config as `mbpo-train` does; the keyword arguments are its flags.
+
+    `overrides` is a mapping such as `{"agent.num_critics": 10}`, or texts such as `["agent.num_critics=10"]`.
+    Raises `InputError` for an unknown key or a bad value.
+    """
+    flags = {
+        "env": env,
+        "algo": algo,
+        "preset": preset,
+        "seed": seed,
+        "steps": steps,
+        "utd": utd,
+        "out": out,
+        "threads": threads,
+    }
+    if isinstance(overrides, str):
+        overrides = [overrides]
+    layers = [
+        read_yaml(Path(file).expanduser()) if file is not None else {},
+        {key: value for key, value in flags.items() if value is not None},
+        *([overrides] if isinstance(overrides, Mapping) else map(parse_override, overrides)),
+    ]
+    chosen = _merge(layers)
+    algo = _choice("algo", chosen, algorithm_names())
+    preset = _choice("preset", chosen, PRESETS)
+    return _validate(_merge(preset_layers(preset, algo, str(chosen.get("env.id")))) | chosen)
+
+
+def revise(config: Config, changes: Mapping[str, Any]) -> Config:
+    """A checked copy of `config` with some keys changed."""
+    return _validate(_merge([config.model_dump(), changes]))
+
+
+def config_text(config: Config) -> str:
+    """YAML that gives this config again when fed back, apart from its run folder."""
+    return dump_yaml(config.model_dump(exclude={"out"}))
+
+
+def parse_override(text: str) -> dict[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"Cannot read the argument {text!r}. Write a config key as key.path=value, without spaces.")
+    return {key.strip(): parse_yaml(value, f"the value of {key}")}
+
+
+def _merge(layers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """One value per dotted key."""
+    return {key: value for layer in layers for key, value in _dotted(layer)}
+
+
+def _dotted(layer: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in layer.items():
+        key = f"{prefix}{name}"
+        is_group = key in SECTIONS or key == _KWARGS
+        if is_group and (value is None or isinstance(value, Mapping)):
+            yield from _dotted(value or {}, f"{key}.")
+        elif is_group and key not in _SHORTHANDS:
+            raise InputError(f"{key} is a group of keys, not a value. Set one of them, as in {key}.NAME=VALUE.")
+        elif key in KEYS or key in _SHORTHANDS or key.startswith(f"{_KWARGS}."):
+            yield _SHORTHANDS.get(key, key), os.fspath(value) if isinstance(value, os.PathLike) else value
+        elif isinstance(value, Mapping) and value:
+            yield from _dotted(value, f"{key}.")  # fails on its first key, whose whole path gives the better hint
+        else:
+            raise InputError(f"Unknown config key {key}. {_key_hint(key)}")
+
+
+def _key_hint(key: str) -> str:
+    same_name = [known for known in KEYS if known.rpartition(".")[2] == key.rpartition(".")[2]]
+    by_name = {known.rpartition(".")[2]: known for known in reversed(KEYS)}
+    if same_name:
+        return f"Did you mean {nearest(key, same_name) or same_name[0]}?"
+    if "." not in key and (name := nearest(key, by_name)):
+        return f"Did you mean {by_name[name]}?"
+    return did_you_mean(key, KEYS, otherwise="--print-config lists the keys.")
+
+
+def _choice(key: str, chosen: Mapping[str, Any], choices: Iterable[str]) -> str:
+    value = str(chosen.get(key, Config.model_fields[key].default))
+    if value not in choices:
+        hint = did_you_mean(value, choices, otherwise="")
+        raise InputError(f"Unknown {key} {value}. {hint + ' ' if hint else ''}Choose from {', '.join(choices)}.")
+    return value
+
+
+def _validate(values: Mapping[str, Any]) -> Config:
+    nested: dict[str, Any] = {}
+    for key, value in values.items():
+        *parents, name = key.split(".", maxsplit=2)
+        node = nested
+        for parent in parents:
+            node = node.setdefault(parent, {})
+        node[name] = value
+    try:
+        return Config.model_validate(nested)
+    except ValidationError as error:
+        raise InputError(_explain(error, values)) from None
+
+
+def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
+    """The first bad key, with every form that it may take."""
+    problems: dict[str, list[str]] = {}
+    for problem in error.errors():
+        path = problem["loc"]
+        key = ".".join(map(str, path[:2] if path and path[0] in SECTIONS else path[:1]))
+        problems.setdefault(key, []).append(problem["msg"].removeprefix("Value error, ").removeprefix("Input "))
+    key, reasons = next(iter(problems.items()))
+    if key not in KEYS:
+        return reasons[0]  # a rule across keys, which words its own message
+    shown = f"{key}={reprlib.repr(values[key])}" if key in values else key
+    return f"Bad value {shown}: {', or '.join(dict.fromkeys(reasons))}."

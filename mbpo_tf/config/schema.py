@@ -1,0 +1,289 @@
+"""Every config key, with its default, limits and meaning. The defaults are the paper's recipe for an unknown task."""
+
+import json
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+CONFIG_VERSION = 1
+
+
+def _not_a_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _listed(value: Any) -> Any:
+    """Let `256,256` and a lone `256` stand for lists."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    return [value] if isinstance(value, int | float) else value
+
+
+def _whole(low: int, high: int) -> Any:
+    return Field(ge=low, le=high)
+
+
+_Numeric = BeforeValidator(_not_a_boolean)
+Real = Annotated[float, Field(allow_inf_nan=False), _Numeric]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _Numeric]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), _Numeric]
+Share = Annotated[float, Field(ge=0, le=1), _Numeric]
+Utd = Annotated[float, Field(gt=0, le=1000), _Numeric]
+Count = Annotated[int, _whole(1, 10**9), _Numeric]
+CountOrZero = Annotated[int, _whole(0, 10**9), _Numeric]
+Members = Annotated[int, _whole(1, 1000), _Numeric]
+Width = Annotated[int, _whole(1, 16384), _Numeric]
+BatchSize = Annotated[int, _whole(1, 65536), _Numeric]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+
+class EnvConfig(Section):
+    """The task."""
+
+    id: str | None = None
+    """A gymnasium id such as `Hopper-v4`. `my_module:MyTask-v0` imports the module first."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Passed to `gymnasium.make`. The termination rule follows them."""
+    termination: str = "auto"
+    """The rule that ends imagined rollouts: `auto` (the task's own), `never`, or `my_module:function`."""
+    observations: Literal["all", "positions_velocities"] = "all"
+    """`positions_velocities` keeps only those of a MuJoCo task, as the paper does on Ant and Humanoid."""
+
+    @field_validator("kwargs")
+    @classmethod
+    def _storable(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return dict(json.loads(json.dumps(kwargs)))
+        except TypeError:
+            raise ValueError("should hold only numbers, text, lists and mappings; else pass an env_factory") from None
+
+
+class EvalConfig(Section):
+    """The deterministic evaluation that ends each epoch. It never changes the training run."""
+
+    episodes: CountOrZero = 5
+    """Episodes per evaluation. 0 turns it off."""
+    max_steps: Count | None = None
+    """Cut an evaluation episode after this many steps. `null`: the task's time limit, or 1000 if it has none."""
+
+
+class AgentConfig(Section):
+    """The SAC/REDQ agent."""
+
+    critic_utd: Utd = 20
+    """Critic updates per real step. 0.25 is one every fourth step."""
+    actor_utd: Utd | Literal["tied"] = "tied"
+    """Actor updates per real step, or `tied`: `critic_utd / actor_delay`."""
+    actor_delay: Count = 1
+    """Critic updates per actor update, while `actor_utd` is `tied`."""
+    num_critics: Members = 2
+    """N, the number of critics."""
+    target_subset: Members = 2
+    """M: the target takes the minimum over this many critics, drawn anew at each update."""
+    actor_q: Literal["auto", "min", "mean"] = "auto"
+    """How the actor's loss combines the critics. `auto` is the minimum of two, and otherwise the mean."""
+    hidden: Annotated[tuple[Width, ...], Field(min_length=1, max_length=32), BeforeValidator(_listed)] = (256, 256)
+    """Hidden layer widths of the actor and of each critic."""
+    batch_size: BatchSize = 256
+    """Rows per update."""
+    actor_lr: Positive = 3e-4
+    """The actor's Adam learning rate."""
+    critic_lr: Positive = 3e-4
+    """The critics' Adam learning rate."""
+    alpha_lr: Positive = 3e-4
+    """The temperature's Adam learning rate."""
+    discount: Share = 0.99
+    """γ."""
+    tau: Annotated[float, Field(gt=0, le=1), _Numeric] = 0.005
+    """τ, the Polyak rate of the target critics."""
+    target_update_interval: Count = 1
+    """Critic updates per Polyak step."""
+    reward_scale: Positive = 1
+    """Multiplies rewards in the critics' target."""
+    alpha: NonNegative = 1
+    """The temperature α: its first value if learned, else its only one."""
+    learn_alpha: bool = True
+    """Steer α so that the policy's entropy meets `target_entropy`."""
+    target_entropy: Real | Literal["auto"] = "auto"
+    """`auto` is minus the number of actions."""
+    action_prior: Literal["uniform", "normal"] = "uniform"
+    """The prior over actions in the actor's loss."""
+    normalize_observations: bool = False
+    """Standardise the agent's observations by the warm-up's mean and std."""
+    critic_layer_norm: bool = False
+    """Layer normalisation in the critics."""
+    critic_dropout: Annotated[float, Field(ge=0, lt=1), _Numeric] = 0
+    """Dropout rate in the critics (DroQ)."""
+    critic_rows: Literal["mixed", "real"] = "mixed"
+    """`real` trains the critics on full batches of real rows, and only the actor on the mix."""
+    critic_groups: Members = 1
+    """Split the critics into this many equal groups."""
+    group_batches: Literal["separate", "shared"] = "separate"
+    """Whether each group of critics trains on a batch of its own."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.target_subset > self.num_critics:
+            raise ValueError(
+                f"agent.target_subset={self.target_subset} is more than agent.num_critics={self.num_critics}. "
+                "Lower the subset or add critics."
+            )
+        if self.num_critics % self.critic_groups:
+            raise ValueError(
+                f"agent.num_critics={self.num_critics} does not split into agent.critic_groups={self.critic_groups} "
+                "equal groups. Make it a multiple."
+            )
+        if self.learn_alpha and self.alpha == 0:
+            raise ValueError("agent.alpha=0 cannot be learned from. Raise it, or set agent.learn_alpha=false.")
+        return self
+
+
+class ModelConfig(Section):
+    """The dynamics ensemble and its refits."""
+
+    num_networks: Members = 7
+    """Members of the ensemble."""
+    num_elites: Members = 5
+    """Rollouts use this many members, those with the lowest holdout error."""
+    hidden_dim: Width = 200
+    """Width of each hidden layer."""
+    hidden_layers: Annotated[int, _whole(1, 32), _Numeric] = 4
+    """Number of hidden layers."""
+    train_freq: Count = 250
+    """Real steps between refit points. Each one branches new rollouts."""
+    fit_every: Count = 1
+    """Fit the model only at every nth refit point."""
+    batch_size: BatchSize = 256
+    """Rows per member and gradient step."""
+    lr: Positive = 1e-3
+    """Adam learning rate."""
+    weight_decay_scale: NonNegative = 1
+    """Multiplies the paper's per-layer weight decay, 2.5e-5 to 1e-4."""
+    holdout_ratio: Annotated[float, Field(gt=0, lt=1), _Numeric] = 0.2
+    """Share of the real rows held out of a refit."""
+    max_holdout: Count = 5000
+    """The most rows held out."""
+    patience: Count = 6
+    """End a refit after this many passes over the data in which no member improved."""
+    min_improvement: Annotated[float, Field(ge=0, lt=1), _Numeric] = 0.01
+    """The relative fall in a member's holdout error that counts as improving."""
+    max_steps: Count | None = None
+    """End a refit after this many gradient steps."""
+    max_seconds: Positive | None = None
+    """End a refit after this long. **Such a run neither repeats nor resumes exactly**; prefer `max_steps`."""
+    normalize_targets: bool = False
+    """Standardise the targets as well as the inputs."""
+    predict_delta: bool = True
+    """Predict s′ − s. `false` predicts s′."""
+    save_every: Count | None = None
+    """Keep a numbered copy of the model after every nth fit, counting from number 0."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.num_elites > self.num_networks:
+            raise ValueError(
+                f"model.num_elites={self.num_elites} is more than model.num_networks={self.num_networks}. "
+                "Lower the elites or add members."
+            )
+        return self
+
+
+class RolloutConfig(Section):
+    """Branched rollouts, and their share of each batch."""
+
+    real_ratio: Share = 0.05
+    """Share of real rows in a batch. 1 builds no model and changes nothing else."""
+    schedule: Annotated[tuple[CountOrZero, ...], BeforeValidator(_listed)] = (20, 150, 1, 1)
+    """`[e0, e1, k0, k1]`: the rollout length goes from k0 at epoch e0 to k1 at epoch e1."""
+    batch_size: Count = 100_000
+    """Rollouts per refit point."""
+    retain_epochs: Count = 1
+    """The model pool has room for this many epochs of rollouts."""
+    repeats: Count = 1
+    """Rollouts from each start state; there are `batch_size / repeats` of those."""
+    deterministic: bool = False
+    """Step to the drawn member's mean instead of sampling its Gaussian."""
+
+    @field_validator("schedule")
+    @classmethod
+    def _ordered(cls, schedule: tuple[int, ...]) -> tuple[int, ...]:
+        if len(schedule) != 4 or schedule[0] > schedule[1] or min(schedule[2:]) < 1:
+            raise ValueError("should be [e0,e1,k0,k1], with epochs e0 <= e1 and lengths k0, k1 of at least 1")
+        return schedule
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.repeats > self.batch_size:
+            raise ValueError(
+                f"rollout.repeats={self.repeats} is more than rollout.batch_size={self.batch_size}. Lower the repeats."
+            )
+        return self
+
+
+class LogConfig(Section):
+    """Extra diagnostics. None of them changes the training run."""
+
+    gradient_norms: bool = False
+    """Log the gradient norm of each network."""
+    trajectory_every: Count | None = None
+    """Every nth epoch, save a real and an imagined trajectory from one state, as arrays and a plot."""
+    trajectory_length: Annotated[int, _whole(1, 10_000), _Numeric] = 50
+    """Steps in those trajectories."""
+
+
+class Config(Section):
+    """The run as a whole."""
+
+    format_version: Annotated[int, _Numeric] = CONFIG_VERSION
+    """The version of this config format."""
+    algo: str = "mbpo"
+    """The algorithm: `mbpo`, `sac` or `redq`."""
+    preset: str = "paper"
+    """The recipe that fills in the other keys: `paper` or `debug`."""
+    seed: Annotated[int, _whole(0, 2**63 - 1), _Numeric] = 0
+    """Seeds every random stream of the run."""
+    steps: Count = 125_000
+    """Real steps in all, warm-up included."""
+    warmup_steps: CountOrZero = 5000
+    """Real steps with uniform random actions before any learning."""
+    epoch_length: Count = 1000
+    """Real steps per epoch. An epoch ends with an evaluation, a log row and a checkpoint."""
+    real_pool_size: Count = 1_000_000
+    """The real pool keeps this many of the newest rows."""
+    threads: Annotated[int, _whole(1, 1024), _Numeric] | None = None
+    """CPU threads. `null`: the cores that the process may use, up to 2."""
+    out: str | None = None
+    """The run folder. `null`: a new one under `runs/`. Left out of the saved config, so that it can be fed back."""
+    env: EnvConfig = EnvConfig()
+    eval: EvalConfig = EvalConfig()
+    agent: AgentConfig = AgentConfig()
+    model: ModelConfig = ModelConfig()
+    rollout: RolloutConfig = RolloutConfig()
+    log: LogConfig = LogConfig()
+
+    @property
+    def uses_model(self) -> bool:
+        return self.rollout.real_ratio != 1
+
+    @field_validator("format_version")
+    @classmethod
+    def _readable(cls, version: int) -> int:
+        if not 1 <= version <= CONFIG_VERSION:
+            raise ValueError(f"this mbpo-tf reads versions up to {CONFIG_VERSION}; upgrade it")
+        return version
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.uses_model or self.agent.normalize_observations:
+            for key in ("warmup_steps", "real_pool_size"):
+                if getattr(self, key) < 2:
+                    raise ValueError(
+                        f"{key}={getattr(self, key)} leaves no rows for the first fit of the model or the normaliser. "
+                        "Make it at least 2."
+                    )
+        return self

@@ -1,0 +1,1 @@
+"""Rows of experience: their layout, pools and batches. NumPy only."""

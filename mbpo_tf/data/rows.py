@@ -1,0 +1,46 @@
+"""A transition is one float32 row, so that a batch is one gather and one tensor."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Batch(NamedTuple):
+    """The columns of some rows, as NumPy arrays or tensors. Actions are in [-1, 1]; flags are 0 or 1."""
+
+    obs: Any
+    action: Any
+    reward: Any
+    next_obs: Any
+    terminal: Any
+    timeout: Any
+
+
+@dataclass(frozen=True)
+class RowLayout:
+    obs_dim: int
+    act_dim: int
+
+    @property
+    def width(self) -> int:
+        return 2 * self.obs_dim + self.act_dim + 3
+
+    def split(self, rows: Any) -> Batch:
+        """Views of the columns of rows [..., width]."""
+        reward = self.obs_dim + self.act_dim
+        return Batch(
+            obs=rows[..., : self.obs_dim],
+            action=rows[..., self.obs_dim : reward],
+            reward=rows[..., reward],
+            next_obs=rows[..., reward + 1 : self.width - 2],
+            terminal=rows[..., self.width - 2],
+            timeout=rows[..., self.width - 1],
+        )
+
+    def pack(self, batch: Batch) -> np.ndarray:
+        """Rows [N, width] from a batch, or one row from a single transition."""
+        rows = np.empty((len(np.atleast_2d(batch.obs)), self.width), np.float32)
+        for column, values in zip(self.split(rows), batch, strict=True):
+            column[...] = values
+        return rows

@@ -1,0 +1,1 @@
+"""The dynamics ensemble: its network, fitting, stepping and files."""

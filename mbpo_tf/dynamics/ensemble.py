@@ -1,0 +1,109 @@
+"""The probabilistic ensemble: each member maps [s, a] to a Gaussian over [r, s′ − s]."""
+
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from mbpo_tf.data.rows import Batch
+from mbpo_tf.networks import losses, weights
+from mbpo_tf.networks.backend import Tensor, compiled, keras, tf
+from mbpo_tf.networks.blocks import in_blocks
+from mbpo_tf.networks.layers import MLP, Standardizer, new_weight, truncated_normal
+from mbpo_tf.seeding import Stream, generator
+from mbpo_tf.storage import State
+
+
+@dataclass(frozen=True)
+class EnsembleShape:
+    obs_dim: int
+    act_dim: int
+    members: int
+    hidden_dim: int
+    hidden_layers: int
+    predict_delta: bool = True
+
+
+class VarianceBounds(keras.Layer):
+    """Learned bounds on each target's log-variance, shared by the members."""
+
+    def __init__(self, targets: int) -> None:
+        super().__init__(name="bounds", dtype="float32")
+        self.low = new_weight(self, "min_log_variance", np.full(targets, -10.0))
+        self.high = new_weight(self, "max_log_variance", np.full(targets, 0.5))
+        self.built = True
+
+    def call(self, raw: Tensor) -> Tensor:
+        return losses.bounded_log_variance(raw, self.low.value, self.high.value)
+
+
+class Ensemble:
+    def __init__(self, shape: EnsembleShape, seed: int = 0) -> None:
+        self.shape = shape
+        inputs, targets = shape.obs_dim + shape.act_dim, 1 + shape.obs_dim
+        self.inputs = Standardizer("inputs", inputs)
+        self.targets = Standardizer("targets", targets, limit=None)
+        self.network = MLP(
+            "network",
+            (inputs, *[shape.hidden_dim] * shape.hidden_layers, 2 * targets),
+            generator(seed, Stream.MODEL_WEIGHTS),
+            members=shape.members,
+            activation=_swish,
+            initializer=truncated_normal,
+        )
+        self.bounds = VarianceBounds(targets)
+        self.elites = np.arange(shape.members)
+        self._predict_compiled = compiled(self._predict)
+
+    def gaussian(self, inputs: Tensor, members: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Mean and log-variance [E, B, 1 + S] in the units that the network trains in."""
+        mean, raw_log_variance = tf.split(self.network(self.inputs(inputs), members=members), 2, axis=-1)
+        return mean, self.bounds(raw_log_variance)
+
+    def training_pairs(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Inputs [..., S + A] and targets [..., 1 + S], before any standardising."""
+        state = batch.next_obs - batch.obs if self.shape.predict_delta else batch.next_obs
+        return np.concatenate([batch.obs, batch.action], -1), np.concatenate([batch.reward[..., None], state], -1)
+
+    def predict(self, member: int, obs: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One member's mean and std [N, 1 + S] of [r, s′], for any number of rows."""
+        mean, std = in_blocks(partial(self._predict_compiled, np.int32(member)), np.concatenate([obs, action], -1))
+        if self.shape.predict_delta:
+            mean[:, 1:] += obs
+        return mean, std
+
+    def means(self, members: np.ndarray, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
+        """The means [len(members), N, 1 + S] of several members."""
+        return np.stack([self.predict(member, obs, action)[0] for member in members])
+
+    def squared_errors(self, members: np.ndarray, batch: Batch) -> np.ndarray:
+        """Mean squared error [len(members), 1 + S] per member and target, in the environment's units."""
+        errors = self.means(members, batch.obs, batch.action) - np.column_stack([batch.reward, batch.next_obs])
+        return np.square(errors, dtype=np.float64).mean(axis=1)
+
+    def _predict(self, member: Tensor, inputs: Tensor) -> Tensor:
+        mean, log_variance = self.gaussian(inputs, members=member)
+        offset, scale = self.targets.mean.value, self.targets.std.value
+        return tf.stack([offset + scale * mean, scale * tf.exp(log_variance / 2)])
+
+    def _parts(self) -> dict[str, object]:
+        return {"inputs": self.inputs, "targets": self.targets, "network": self.network, "bounds": self.bounds}
+
+    def state(self) -> State:
+        return {"shape": asdict(self.shape), "elites": self.elites, **weights.state_of(self._parts())}
+
+    def restore(self, state: State) -> None:
+        self.elites = state["elites"]
+        weights.restore(self._parts(), state)
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        ensemble = cls(EnsembleShape(**state["shape"]))
+        ensemble.restore(state)
+        return ensemble
+
+
+def _swish(x: Tensor) -> Tensor:
+    # tf.nn.silu's own gradient computes the sigmoid a second time, to save memory.
+    return x * tf.sigmoid(x)

@@ -1,0 +1,183 @@
+"""Refitting the ensemble, a slice at a time, so that a run can stop and save in the middle of a long refit."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mbpo_tf.config.schema import ModelConfig
+from mbpo_tf.data.pool import Pool
+from mbpo_tf.dynamics.ensemble import Ensemble
+from mbpo_tf.errors import NonFiniteError
+from mbpo_tf.networks import losses, weights
+from mbpo_tf.networks.backend import Tensor, compiled, tf
+from mbpo_tf.networks.optimizer import Optimizer
+from mbpo_tf.seeding import Stream, generator
+from mbpo_tf.storage import State
+
+STEPS_PER_CALL = 16
+_UNSCORED = np.finfo(np.float64).max
+
+
+def weight_decays(hidden_layers: int) -> list[float]:
+    """The paper's λ per layer, with its middle value repeated or left out to suit other depths."""
+    return [*[2.5e-5, 5e-5, *[7.5e-5] * hidden_layers][:hidden_layers], 1e-4]
+
+
+@dataclass
+class Progress:
+    """How far a refit has come. With the pool and the seed, it is enough to go on from."""
+
+    best_errors: np.ndarray
+    best_weights: dict[str, np.ndarray]
+    passes: int = 0
+    stale_passes: int = 0
+    steps_in_pass: int = 0
+    steps: int = 0
+    seconds: float = 0.0
+    sums: np.ndarray = field(default_factory=lambda: np.zeros(2))  # of the loss and the gradient norm
+
+
+class Split:
+    """One refit's rows, as positions in the pool: a holdout, and each member's bootstrap of the rest."""
+
+    def __init__(self, rows: int, members: int, config: ModelConfig, rng: np.random.Generator) -> None:
+        held = max(1, min(int(rows * config.holdout_ratio), config.max_holdout))
+        self.holdout, self.training = np.split(rng.permutation(rows), [held])
+        self.bootstrap = rng.choice(self.training, (members, len(self.training)))
+        self._batch_size = config.batch_size
+
+    def batches(self, rng: np.random.Generator) -> np.ndarray:
+        """One shuffled pass [steps, E, B]. The last batch is filled up from the start, to keep its shape."""
+        members, rows = self.bootstrap.shape
+        order = np.arange(math.ceil(rows / self._batch_size) * self._batch_size) % rows
+        return rng.permuted(self.bootstrap, axis=1)[:, order].reshape(members, -1, self._batch_size).swapaxes(0, 1)
+
+
+class Fitter:
+    """Call `advance` until it returns the refit's metrics. The pool must not change meanwhile."""
+
+    def __init__(self, ensemble: Ensemble, config: ModelConfig, seed: int, log_gradient_norms: bool = False) -> None:
+        self.ensemble = ensemble
+        self.fits = 0
+        self._config = config
+        self._seed = seed
+        self._log_gradient_norms = log_gradient_norms
+        self._optimizer = Optimizer([*ensemble.network.variables, *ensemble.bounds.variables], config.lr)
+        self._descend_compiled = compiled(self._descend)
+        self._progress: Progress | None = None
+        # Drawn again from the seed after a resume.
+        self._split: Split | None = None
+        self._batches: np.ndarray | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the ensemble is fitted, and no refit is under way."""
+        return self.fits > 0 and self._progress is None
+
+    def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        """Of a batch per member: [E, B, S + A] and [E, B, 1 + S]."""
+        model = self.ensemble
+        decays = [self._config.weight_decay_scale * decay for decay in weight_decays(model.shape.hidden_layers)]
+        return (
+            losses.gaussian_loss(*model.gaussian(inputs), model.targets(targets))
+            + losses.variance_bound_loss(model.bounds.low.value, model.bounds.high.value)
+            + losses.weight_decay_loss([kernel.value for kernel in model.network.kernels], decays)
+        )
+
+    def advance(self, pool: Pool) -> dict[str, float] | None:
+        """Take a few gradient steps, and score the holdout if they end a pass over the data."""
+        config, started = self._config, time.monotonic()
+        if self._split is None:
+            rng = generator(self._seed, Stream.MODEL_SPLIT, self.fits)
+            self._split = Split(len(pool), self.ensemble.shape.members, config, rng)
+        if self._progress is None:
+            self._progress = self._begin(pool, self._split)
+        split, progress = self._split, self._progress
+        if self._batches is None:
+            self._batches = split.batches(generator(self._seed, Stream.MODEL_SHUFFLE, self.fits, progress.passes))
+
+        count = min(STEPS_PER_CALL, config.max_steps - progress.steps) if config.max_steps else STEPS_PER_CALL
+        self.descend(pool, self._batches[progress.steps_in_pass :][:count], progress)
+        progress.seconds += time.monotonic() - started
+
+        spent = progress.steps == config.max_steps or progress.seconds >= (config.max_seconds or math.inf)
+        if spent or progress.steps_in_pass == len(self._batches):
+            self._end_pass(pool, split, progress)
+            if spent or progress.stale_passes >= config.patience:
+                return self._finish(pool, split, progress)
+        return None
+
+    def _begin(self, pool: Pool, split: Split) -> Progress:
+        inputs, targets = self.ensemble.training_pairs(pool.layout.split(pool.take(split.training)))
+        self.ensemble.inputs.fit(inputs)
+        if self._config.normalize_targets:
+            self.ensemble.targets.fit(targets)
+        return Progress(np.full(self.ensemble.shape.members, _UNSCORED), weights.arrays_of(self.ensemble.network))
+
+    def descend(self, pool: Pool, batches: np.ndarray, progress: Progress) -> None:
+        """One gradient step for each of up to STEPS_PER_CALL batches of positions [steps, E, B]."""
+        padded = np.resize(batches, (STEPS_PER_CALL, *batches.shape[1:]))
+        inputs, targets = self.ensemble.training_pairs(pool.layout.split(pool.take(padded)))
+        sums = self._descend_compiled(np.int32(len(batches)), inputs, targets)
+        if not np.isfinite(sums[0]):
+            raise NonFiniteError("model/loss")
+        progress.sums = progress.sums + sums
+        progress.steps += len(batches)
+        progress.steps_in_pass += len(batches)
+
+    def _descend(self, count: Tensor, inputs: Tensor, targets: Tensor) -> Tensor:
+        def step(index: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]:
+            with self._optimizer.tape() as tape:
+                loss = self.loss(inputs[index], targets[index])
+            gradient_norm = self._optimizer.step(tape, loss)
+            return index + 1, sums + tf.stack([loss, gradient_norm if self._log_gradient_norms else 0.0])
+
+        return tf.while_loop(lambda index, sums: index < count, step, (0, tf.zeros(2)))[1]
+
+    def _holdout_errors(self, pool: Pool, split: Split) -> np.ndarray:
+        members = np.arange(self.ensemble.shape.members)
+        return self.ensemble.squared_errors(members, pool.layout.split(pool.take(split.holdout)))
+
+    def _ranking_errors(self, errors: np.ndarray) -> np.ndarray:
+        """Members are compared in the units that they train in."""
+        return (errors / np.square(self.ensemble.targets.std.numpy(), dtype=np.float64)).mean(axis=1)
+
+    def _end_pass(self, pool: Pool, split: Split, progress: Progress) -> None:
+        errors = self._ranking_errors(self._holdout_errors(pool, split))
+        if not np.isfinite(errors).all():
+            raise NonFiniteError("model/holdout_mse")
+        improved = errors < progress.best_errors * (1 - self._config.min_improvement)
+        progress.best_errors[improved] = errors[improved]
+        for name, current in weights.arrays_of(self.ensemble.network).items():
+            progress.best_weights[name][improved] = current[improved]
+        progress.stale_passes = 0 if improved.any() else progress.stale_passes + 1
+        progress.passes += 1
+        progress.steps_in_pass = 0
+        self._batches = None
+
+    def _finish(self, pool: Pool, split: Split, progress: Progress) -> dict[str, float]:
+        weights.assign(self.ensemble.network, progress.best_weights)
+        errors = self._holdout_errors(pool, split)
+        self.ensemble.elites = np.argsort(self._ranking_errors(errors), kind="stable")[: self._config.num_elites]
+        self.fits += 1
+        self._progress = self._split = None
+        loss, gradient_norm = progress.sums / progress.steps
+        return {
+            "holdout_mse": float(errors[self.ensemble.elites].mean()),
+            "loss": loss / self.ensemble.shape.members,
+            "fit_epochs": progress.passes,
+            "fit_steps": progress.steps,
+            **({"grad_norm": gradient_norm} if self._log_gradient_norms else {}),
+        }
+
+    def state(self) -> State:
+        progress = dict(vars(self._progress)) if self._progress else None
+        return {"fits": self.fits, "optimizer": weights.arrays_of(self._optimizer), "progress": progress}
+
+    def restore(self, state: State) -> None:
+        self.fits = state["fits"]
+        weights.assign(self._optimizer, state["optimizer"])
+        self._progress = Progress(**state["progress"]) if state["progress"] else None
+        self._split = self._batches = None

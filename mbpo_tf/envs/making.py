@@ -1,0 +1,77 @@
+"""From an id to a gymnasium environment, with a remedy for each way that can fail."""
+
+import importlib
+import re
+import warnings
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+import gymnasium as gym
+
+from mbpo_tf.errors import InputError, did_you_mean, nearest, one_line
+
+
+def import_user_module(name: str, key: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        raise InputError(
+            f"Cannot import the module {name!r} that {key} names ({one_line(error)}). "
+            "Install it, or run from the folder that holds it."
+        ) from error
+
+
+def make_env(env_id: str, kwargs: Mapping[str, Any]) -> gym.Env:
+    module, colon, name = env_id.rpartition(":")
+    if colon:
+        import_user_module(module, "env.id")
+    if name not in gym.registry:
+        raise InputError(_unknown(name))
+    try:
+        return _make_quietly(name, kwargs)
+    except Exception as error:
+        if kwargs and _can_make(name):
+            raise InputError(f"{name} refused env.kwargs ({_cause(error)}). Correct or remove them.") from error
+        if isinstance(error, ImportError) and (current := _working_versions(name)):
+            raise InputError(_retired(name, current)) from error
+        raise InputError(f"Cannot make {name} ({_cause(error)}). Check its packages and env.kwargs.") from error
+
+
+def _make_quietly(name: str, kwargs: Mapping[str, Any]) -> gym.Env:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*is out of date")
+        return gym.make(name, **{"disable_env_checker": True, **kwargs})
+
+
+def _can_make(name: str) -> bool:
+    try:
+        _make_quietly(name, {}).close()
+    except Exception:
+        return False
+    return True
+
+
+def _cause(error: Exception) -> str:
+    return one_line(error).partition(" was raised from the environment creator")[0]
+
+
+def _family(name: str) -> str:
+    return re.sub(r"-v\d+$", "", name)
+
+
+def _working_versions(name: str) -> list[str]:
+    return [known for known in list(gym.registry) if _family(known) == _family(name) and _can_make(known)]
+
+
+def _retired(name: str, current: list[str]) -> str:
+    return f"{name} is not a current version of this task. Use {' or '.join(current)}."
+
+
+def _unknown(name: str) -> str:
+    family = nearest(_family(name), map(_family, gym.registry))
+    current = _working_versions(family) if family else []
+    if current and family == _family(name):
+        return _retired(name, current)
+    hint = did_you_mean(name, current or gym.registry, "For a task of your own, write my_module:MyTask-v0.")
+    return f"Unknown task {name}. {hint}"

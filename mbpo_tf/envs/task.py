@@ -1,0 +1,124 @@
+"""A gymnasium environment as the library sees it: flat float32 observations, and actions in [-1, 1]."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Dict, Space, Tuple
+
+from mbpo_tf.envs.spaces import Spaces
+from mbpo_tf.errors import InputError, TrainingError, one_line
+
+MAX_OBSERVATION_SIZE = 10_000
+
+
+class EnvironmentFault(TrainingError):
+    """The environment raised, or returned something that is not finite."""
+
+
+class Outcome(NamedTuple):
+    obs: np.ndarray
+    reward: float
+    terminated: bool
+    truncated: bool
+
+
+class Task:
+    def __init__(self, env: gym.Env, observations: str = "all") -> None:
+        if not isinstance(env, gym.Env):
+            raise InputError(f"The environment is a {type(env).__name__}. Give a single gymnasium.Env.")
+        self.env = env
+        self.name = env.spec.id if env.spec else type(env.unwrapped).__name__
+        self.time_limit = _time_limit(env)
+        actions = _checked_actions(self.name, env.action_space)
+        size = _checked_observation_size(self.name, env.observation_space)
+        kept = size if observations == "all" else _positions_and_velocities(self.name, env)
+        self.spaces = Spaces(size, kept, actions.low, actions.high)
+
+    def reset(self, seed: int) -> np.ndarray:
+        try:
+            obs = self._observe(self.env.reset(seed=seed)[0])
+        except Exception as error:
+            raise EnvironmentFault(f"{self.name} failed in reset() with {one_line(error)}") from error
+        return self._finite("observation", obs)
+
+    def step(self, action: np.ndarray) -> Outcome:
+        try:
+            obs, reward, terminated, truncated, _ = self.env.step(self.spaces.to_env_action(action))
+            obs, reward = self._observe(obs), np.asarray(reward, dtype=np.float64).reshape(())
+        except Exception as error:
+            raise EnvironmentFault(f"{self.name} failed in step() with {one_line(error)}") from error
+        obs, reward = self._finite("observation", obs), self._finite("reward", reward)
+        return Outcome(obs, float(reward), bool(terminated), bool(truncated))
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _observe(self, obs: object) -> np.ndarray:
+        # A copy, since an environment may go on writing to the array that it returned.
+        return self.spaces.keep(np.array(gym.spaces.flatten(self.env.observation_space, obs), dtype=np.float32))
+
+    def _finite(self, what: str, values: np.ndarray) -> np.ndarray:
+        if not np.isfinite(values).all():
+            raise EnvironmentFault(f"{self.name} returned a non-finite {what}")
+        return values
+
+
+def _time_limit(env: gym.Env) -> int | None:
+    try:
+        return int(env.get_wrapper_attr("_max_episode_steps"))
+    except AttributeError:
+        return None
+
+
+def _checked_actions(name: str, space: Space) -> Box:
+    if not isinstance(space, Box) or not np.issubdtype(space.low.dtype, np.floating):
+        raise InputError(
+            f"{name} has discrete or composite actions ({type(space).__name__}), and these algorithms need "
+            "continuous ones. Choose a task whose actions are a Box of floats, such as Pendulum-v1."
+        )
+    # Some tasks spell "unbounded" as the largest float.
+    if not space.is_bounded() or max(abs(space.low).max(), abs(space.high).max()) > 1e30:
+        raise InputError(f"{name} has unbounded actions. Give its action Box a finite low and high.")
+    return space
+
+
+def _leaves(space: Space) -> Iterator[Space]:
+    if isinstance(space, Dict | Tuple):
+        for part in space.spaces.values() if isinstance(space, Dict) else space.spaces:
+            yield from _leaves(part)
+    else:
+        yield space
+
+
+def _checked_observation_size(name: str, space: Space) -> int:
+    for leaf in _leaves(space):
+        if isinstance(leaf, Box) and (len(leaf.shape) > 2 or (len(leaf.shape) == 2 and leaf.dtype == np.uint8)):
+            raise InputError(
+                f"{name} has image observations of shape {leaf.shape}, and the networks need a state vector. "
+                "Use the task's state observations, or a wrapper that encodes the images."
+            )
+    if not space.is_np_flattenable:
+        raise InputError(f"{name}'s observations have no fixed size. Wrap it to give a state vector.")
+    size = gym.spaces.flatdim(space)
+    if size > MAX_OBSERVATION_SIZE:
+        raise InputError(
+            f"{name}'s observations hold {size:,} numbers, over the limit of {MAX_OBSERVATION_SIZE:,}. "
+            "Wrap it to give a smaller state vector."
+        )
+    return size
+
+
+def _positions_and_velocities(name: str, env: gym.Env) -> int:
+    """How many leading observations are positions and velocities."""
+    task = env.unwrapped
+    if not hasattr(task, "_exclude_current_positions_from_observation"):
+        raise InputError(
+            f"env.observations=positions_velocities needs a MuJoCo locomotion task, which {name} is not. "
+            "Set env.observations=all."
+        )
+    model = task.model  # type: ignore[attr-defined]
+    # A free or planar body hides x and y; one that walks along a line hides only x.
+    hidden = 2 if model.nq > model.nv or type(task).__name__ == "SwimmerEnv" else 1
+    return int(model.nq + model.nv - hidden * task._exclude_current_positions_from_observation)

@@ -1,0 +1,46 @@
+"""The failures a user is meant to read. Each message names the cause and the remedy."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+
+
+class InputError(ValueError):
+    """A config, flag, file or environment that cannot be used. Exit status 2."""
+
+
+class TrainingError(RuntimeError):
+    """A run that cannot go on. Its last checkpoint is intact. Exit status 1."""
+
+
+class NonFiniteError(TrainingError):
+    """The named quantity became NaN or infinite. The loop adds the step and the remedy."""
+
+
+class Interrupted(Exception):
+    """A run that stopped early, on a signal or its time limit, and can be resumed from `path`. Exit status 75."""
+
+    def __init__(self, message: str, path: Path) -> None:
+        super().__init__(message, path)
+        self.path = path
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` most likely misspells, if any is close."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    matches = get_close_matches(word.lower(), by_lower_case, n=1)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def did_you_mean(word: str, choices: Iterable[str], otherwise: str) -> str:
+    match = nearest(word, choices)
+    return f"Did you mean {match}?" if match else otherwise
+
+
+def one_line(error: BaseException) -> str:
+    """Another library's exception, short enough to quote."""
+    text = " ".join(str(error).split())
+    return f"{type(error).__name__}: {text if len(text) <= 300 else text[:300] + '...'}"

@@ -1,0 +1,95 @@
+"""Opening a run folder, new or old, together with the plan of its run."""
+
+import itertools
+import logging
+import os
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from mbpo_tf.config.loading import config_text, load_config, revise
+from mbpo_tf.config.schema import Config
+from mbpo_tf.errors import InputError
+from mbpo_tf.experiment.plan import EnvFactory, Plan, make_plan
+from mbpo_tf.experiment.resources import describe_machine
+from mbpo_tf.storage import write_text
+from mbpo_tf.training.checkpoints import read_checkpoint
+from mbpo_tf.training.run_folder import RunFolder
+
+logger = logging.getLogger(__name__)
+
+# These say how long a run goes on and what it reports, and have no part in what it learns.
+_FREE_KEYS = ("steps", "threads", "out", "eval", "log")
+
+
+@contextmanager
+def new_run(config: Config, env_factory: EnvFactory | None) -> Iterator[tuple[Plan, RunFolder]]:
+    with closing(make_plan(config, env_factory)) as plan:
+        folder = RunFolder(config.out or _claim_default_folder(plan))
+        folder.check_free()
+        with folder.locked():
+            folder.check_free()  # another process may have been quicker
+            yield plan, folder
+
+
+@contextmanager
+def old_run(
+    path: str | os.PathLike[str], steps: int | None, threads: int | None, env_factory: EnvFactory | None
+) -> Iterator[tuple[Plan, RunFolder]]:
+    folder = RunFolder.existing(path)
+    with folder.locked():
+        saved = load_config(folder.config)
+        config = revise(saved, {key: n for key, n in {"steps": steps, "threads": threads}.items() if n is not None})
+        if folder.read_record().get("env_factory") and env_factory is None:
+            raise InputError(
+                f"The run in {folder.path} got its environment from Python. "
+                "Resume it there, with mbpo_tf.resume(path, env_factory=...)."
+            )
+        _check_against_checkpoint(config, folder)
+        if config.threads != saved.threads:
+            logger.warning(f"The run began with threads={saved.threads}; on {threads}, its rounding may differ.")
+        with closing(make_plan(config, env_factory)) as plan:
+            yield plan, folder
+
+
+def mark_running(plan: Plan, folder: RunFolder) -> None:
+    write_text(folder.config, config_text(plan.config))
+    folder.update_record(
+        status="running", message=None, task=plan.task.name, env_factory=plan.from_factory, **describe_machine()
+    )
+
+
+def _claim_default_folder(plan: Plan) -> Path:
+    task = re.sub(r"[^\w.-]+", "-", plan.task.name)
+    name = f"{task}_{plan.config.algo}_seed{plan.config.seed}"
+    for number in itertools.count(1):
+        path = Path("runs", name if number == 1 else f"{name}_{number}")
+        try:
+            path.mkdir(parents=True)
+        except OSError as error:
+            if not os.path.lexists(path):
+                raise InputError(f"Cannot make {path}: {error.strerror}. Choose a folder with --out.") from None
+        else:
+            break
+    return path
+
+
+def _check_against_checkpoint(config: Config, folder: RunFolder) -> None:
+    state = read_checkpoint(folder.checkpoint)
+    if state is None:
+        if folder.read_record().get("env_steps"):
+            raise InputError(
+                f"The checkpoint of {folder.path} is gone. Copy it back, or start again with --config {folder.config}."
+            )
+        return
+    done = state["collector"]["env_steps"]
+    if config.steps < done:
+        raise InputError(f"The run is already at step {done}. --steps is the total, so give at least that.")
+    trained_with = revise(config, {key: value for key, value in state["config"].items() if key not in _FREE_KEYS})
+    for was, now in zip(*(config_text(each).splitlines() for each in (trained_with, config)), strict=False):
+        if was != now:
+            raise InputError(
+                f"{folder.config} now says `{now.strip()}`, but the run was trained with `{was.strip()}`. "
+                "Change it back, or start a new run from it with --config."
+            )

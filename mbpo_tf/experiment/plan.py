@@ -1,0 +1,86 @@
+"""Every check that a run must pass before it makes a folder or loads TensorFlow."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import gymnasium as gym
+
+from mbpo_tf.config.loading import revise
+from mbpo_tf.config.schema import Config
+from mbpo_tf.data.rows import RowLayout
+from mbpo_tf.envs.making import make_env
+from mbpo_tf.envs.task import Task
+from mbpo_tf.envs.termination import Termination, choose_termination, never
+from mbpo_tf.errors import InputError
+from mbpo_tf.experiment.algorithms import ALGORITHMS
+from mbpo_tf.experiment.resources import MemoryNeed, check_memory, default_threads, memory_need
+from mbpo_tf.storage import State
+
+logger = logging.getLogger(__name__)
+
+EnvFactory = Callable[[], gym.Env]
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    task: Task
+    eval_task: Task
+    from_factory: bool
+    layout: RowLayout
+    termination: Termination
+    memory: MemoryNeed
+
+    def task_state(self) -> State:
+        """What a saved policy or model says about its task."""
+        env = None if self.from_factory else self.config.env.model_dump()
+        return {"name": self.task.name, "env": env, "spaces": self.task.spaces.state()}
+
+    def close(self) -> None:
+        self.task.close()
+        self.eval_task.close()
+
+
+def make_plan(config: Config, env_factory: EnvFactory | None = None) -> Plan:
+    if not isinstance(config, Config):
+        raise InputError(f"The config is a {type(config).__name__}. Make one with mbpo_tf.load_config(...).")
+    config = revise(config, {"threads": config.threads or default_threads()})
+    if config.uses_model and not ALGORITHMS[config.algo].can_imagine:
+        raise InputError(
+            f"{config.algo} has no dynamics model, so rollout.real_ratio must be 1, not {config.rollout.real_ratio}. "
+            "For model rows use --algo mbpo, which takes any agent.num_critics and agent.actor_utd."
+        )
+    task, eval_task = _make_tasks(config, env_factory)
+    layout = RowLayout(task.spaces.obs_dim, task.spaces.act_dim)
+    memory = memory_need(config, layout)
+    check_memory(memory)
+    termination = choose_termination(config.env.termination, task)
+    return Plan(config, task, eval_task, env_factory is not None, layout, termination or never, memory)
+
+
+def _make_tasks(config: Config, env_factory: EnvFactory | None) -> tuple[Task, Task]:
+    if env_factory is None:
+        if config.env.id is None:
+            raise InputError("No task was given. Name one, as in --env Hopper-v4.")
+        env_factory = partial(make_env, config.env.id, config.env.kwargs)
+    elif not callable(env_factory):
+        raise InputError("env_factory must be a function that makes an environment, such as lambda: MyEnv().")
+    task, eval_task = (Task(env_factory(), config.env.observations) for _ in range(2))
+    if task.env.unwrapped is eval_task.env.unwrapped:
+        raise InputError("env_factory returned the same environment twice. Make a new one at each call.")
+    return task, eval_task
+
+
+def warn_of_pitfalls(plan: Plan) -> None:
+    config = plan.config
+    if config.steps <= config.warmup_steps:
+        logger.warning(f"The run ends inside its {config.warmup_steps:,} warm-up steps, so nothing will be learned.")
+    if config.uses_model and config.model.max_seconds:
+        logger.warning("With model.max_seconds, the run will neither repeat under its seed nor resume exactly.")
+    if config.uses_model and config.env.termination == "auto" and plan.termination is never:
+        logger.warning(
+            f"No termination rule is known for {plan.task.name}, so imagined rollouts never terminate. "
+            "Give one as env.termination=my_module:function, or confirm with env.termination=never."
+        )

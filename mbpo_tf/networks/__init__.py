@@ -1,0 +1,1 @@
+"""Keras layers, distributions, pure losses and the optimiser step."""

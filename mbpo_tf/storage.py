@@ -1,0 +1,128 @@
+"""Atomic writes, and the archive that holds every saved state: named arrays plus JSON in one `.npz`."""
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from mbpo_tf.errors import InputError, one_line
+
+# Nested dicts whose leaves are NumPy arrays or JSON values.
+State = dict[str, Any]
+
+PARTIAL_SUFFIX = ".partial"
+MAX_ARCHIVE_BYTES = 16 * 2**30
+_HEADER = "header.json"
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """A file that replaces `path` once it is whole and on disk, or not at all."""
+    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode())
+
+
+def check_version(path: Path, found: object, newest: int) -> None:
+    if not isinstance(found, int) or not 1 <= found <= newest:
+        raise InputError(f"{path} has format version {found}; this mbpo-tf reads up to {newest}. Upgrade mbpo-tf.")
+
+
+def named_arrays(state: State, prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
+    """Every array in a state, under its path such as `agent/actor/kernel_0`."""
+    for key, value in state.items():
+        if isinstance(value, dict):
+            yield from named_arrays(value, f"{prefix}{key}/")
+        elif isinstance(value, np.ndarray):
+            yield f"{prefix}{key}", value
+
+
+def _without_arrays(state: State) -> State:
+    return {
+        key: _without_arrays(value) if isinstance(value, dict) else value
+        for key, value in state.items()
+        if not isinstance(value, np.ndarray)
+    }
+
+
+@dataclass(frozen=True)
+class ArchiveFormat:
+    """One kind of saved file and its current version."""
+
+    kind: str
+    version: int
+
+    def write(self, path: Path, state: State) -> None:
+        header = {"kind": self.kind, "format_version": self.version, "state": _without_arrays(state)}
+        with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+            archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header))
+            for name, array in named_arrays(state):
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, array, allow_pickle=False)
+
+    def read(self, path: Path) -> State:
+        if not path.is_file():
+            raise InputError(f"There is no {self.kind} file at {path}. Check the path.")
+        with self.reading(path), zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_ARCHIVE_BYTES:
+                raise ValueError(f"it unpacks to more than the limit of {MAX_ARCHIVE_BYTES // 2**30} GiB")
+            header = json.loads(archive.read(_HEADER))
+            if header["kind"] != self.kind:
+                raise InputError(f"{path} holds a {header['kind']}, not a {self.kind}. Give a {self.kind} file.")
+            check_version(path, header["format_version"], self.version)
+            state: State = header["state"]
+            for name in archive.namelist():
+                if name.endswith(".npy"):
+                    *parents, key = name.removesuffix(".npy").split("/")
+                    node = state
+                    for parent in parents:
+                        node = node[parent]
+                    with archive.open(name) as member:
+                        node[key] = np.lib.format.read_array(member, allow_pickle=False)
+        return state
+
+    @contextmanager
+    def reading(self, path: Path) -> Iterator[None]:
+        """Blame the file for whatever goes wrong while its contents are taken apart."""
+        try:
+            yield
+        except InputError:
+            raise
+        except (
+            OSError,
+            EOFError,
+            LookupError,
+            MemoryError,
+            NotImplementedError,
+            TypeError,
+            ValueError,
+            zipfile.BadZipFile,
+            zlib.error,
+        ) as error:
+            raise InputError(
+                f"{path} is damaged, or is not an mbpo-tf {self.kind} file ({one_line(error)}). "
+                "Copy it again from its source."
+            ) from error

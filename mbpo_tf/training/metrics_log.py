@@ -1,0 +1,78 @@
+"""`metrics.jsonl`, and the TensorBoard events that mirror it."""
+
+import json
+import os
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from mbpo_tf.errors import InputError
+from mbpo_tf.storage import atomic_write
+
+Row = dict[str, Any]
+
+
+def read_metrics(path: Path) -> list[Row]:
+    """The rows of a log. A last line that a kill cut short is left out."""
+    lines = path.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines() if path.exists() else []
+    rows = []
+    for number, line in enumerate(lines, start=1):
+        try:
+            if line.strip():
+                row = json.loads(line)
+                rows.append(row | {"env_steps": int(row["env_steps"])})
+        except (ValueError, TypeError, LookupError):
+            if number < len(lines):
+                raise InputError(f"Line {number} of {path} is not a row of metrics. Repair or delete it.") from None
+    return rows
+
+
+class MetricsLog:
+    """Starts both logs afresh from `rows`, so that a resumed run repeats nothing."""
+
+    def __init__(self, path: Path, events_folder: Path, rows: Iterable[Row]) -> None:
+        self.rows = list(rows)
+        self._path = path
+        with atomic_write(path) as file:
+            file.writelines(map(_line, self.rows))
+
+        events_folder.mkdir(exist_ok=True)
+        outdated = set(events_folder.glob("events.out.tfevents.*.mbpo"))
+        # A new name, because a running TensorBoard does not reread a file that it has seen.
+        self._events = events_folder / f"events.out.tfevents.{time.time():.6f}.mbpo"
+        with atomic_write(self._events) as file:
+            _write_events(file, self.rows, is_new_file=True)
+        for old in outdated - {self._events}:
+            old.unlink()
+
+    def append(self, row: Row) -> None:
+        with self._path.open("ab") as file:
+            file.write(_line(row))
+            file.flush()
+            os.fsync(file.fileno())
+        with self._events.open("ab") as events:
+            _write_events(events, [row], is_new_file=False)
+        self.rows.append(row)
+
+
+def _line(row: Mapping[str, Any]) -> bytes:
+    return (json.dumps(row) + "\n").encode()
+
+
+def _write_events(file: BinaryIO, rows: Iterable[Row], is_new_file: bool) -> None:
+    from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+    from tensorboard.compat.proto.summary_pb2 import Summary
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
+    events = []
+    if is_new_file:
+        # START tells a running TensorBoard to forget what it read from the earlier file.
+        events += [Event(file_version="brain.Event:2"), Event(session_log=SessionLog(status=SessionLog.START))]
+    for row in rows:
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in row.items() if value is not None]
+        events.append(Event(step=row["env_steps"], summary=Summary(value=values)))
+    writer = RecordWriter(file)
+    for event in events:
+        event.wall_time = time.time()
+        writer.write(event.SerializeToString())

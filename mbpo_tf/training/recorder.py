@@ -1,0 +1,83 @@
+"""Keeping a run folder in step with the loop."""
+
+from mbpo_tf.dynamics.files import save_model
+from mbpo_tf.seeding import Stream, generator
+from mbpo_tf.storage import State
+from mbpo_tf.training.checkpoints import Checkpoints
+from mbpo_tf.training.health import check_state
+from mbpo_tf.training.loop import Loop
+from mbpo_tf.training.metrics_log import MetricsLog, Row, read_metrics
+from mbpo_tf.training.policy import save_policy
+from mbpo_tf.training.run_folder import RunFolder
+from mbpo_tf.training.schedule import is_logged
+from mbpo_tf.training.trajectories import compare_trajectories, save_trajectories
+
+
+class Recorder:
+    """Making one takes the loop to the folder's checkpoint, if there is one, and cuts the logs back to match.
+
+    The checkpoint is always written last. A resume does again whatever came after it, to the same effect.
+    """
+
+    def __init__(self, folder: RunFolder, loop: Loop, task: State) -> None:
+        self._folder = folder
+        self._loop = loop
+        self._task = task
+        pools = {"real": loop.collector.pool} | ({"model": loop.imagination.pool} if loop.imagination else {})
+        self._checkpoints = Checkpoints(folder.checkpoint, pools)
+        if state := self._checkpoints.load():
+            loop.restore(state)
+        self.saved_at = loop.env_steps
+        self._fits_seen = loop.imagination.fitter.fits if loop.imagination else 0
+
+        # Extending a run also drops the row that marked its old end inside an epoch.
+        rows = [
+            row
+            for row in read_metrics(folder.metrics)
+            if row["env_steps"] <= loop.logged_at and is_logged(loop.config, row["env_steps"])
+        ]
+        loop.logged_at = rows[-1]["env_steps"] if rows else 0
+        self.log = MetricsLog(folder.metrics, folder.events, rows)
+
+    def after_imagining(self) -> None:
+        self._save_numbered_model()
+        self._checkpoints.write_rows_ahead()
+        self._loop.timer.stamp("checkpoint")
+
+    def save(self, row: Row | None = None) -> None:
+        """Write the log row if there is one, the latest policy and model, and a checkpoint."""
+        loop, folder = self._loop, self._folder
+        state = {**loop.state(), "config": loop.config.model_dump()}
+        check_state(state)
+        if row:
+            self.log.append(row)
+            self._save_trajectories(row["epoch"])
+        save_policy(folder.policy, loop.learner.agent.actor(), self._task, loop.env_steps)
+        # Half-way through a refit, the members are not yet at their best weights nor ranked.
+        if loop.imagination and loop.imagination.fitter.is_settled:
+            save_model(folder.model, loop.imagination.model.ensemble, self._task, loop.env_steps)
+        self._checkpoints.save(state)
+        self.saved_at = loop.env_steps
+        folder.update_record(env_steps=loop.env_steps)
+        loop.timer.stamp("checkpoint")
+
+    def _save_numbered_model(self) -> None:
+        loop, every = self._loop, self._loop.config.model.save_every
+        if not loop.imagination or loop.imagination.fitter.fits == self._fits_seen:
+            return
+        number, self._fits_seen = self._fits_seen, loop.imagination.fitter.fits
+        if every and number % every == 0:
+            self._folder.numbered_models.mkdir(exist_ok=True)
+            path = self._folder.numbered_models / f"model_{number}.npz"
+            save_model(path, loop.imagination.model.ensemble, self._task, loop.env_steps)
+
+    def _save_trajectories(self, epoch: int) -> None:
+        loop, log = self._loop, self._loop.config.log
+        if not (loop.imagination and loop.imagination.fitter.fits and log.trajectory_every):
+            return
+        if (epoch + 1) % log.trajectory_every == 0:
+            rng = generator(loop.config.seed, Stream.TRAJECTORY, loop.env_steps)
+            actor, model = loop.learner.agent.actor(), loop.imagination.model
+            arrays = compare_trajectories(loop.eval_task, actor, model, log.trajectory_length, rng)
+            title = f"{loop.eval_task.name} after {loop.env_steps:,} real steps"
+            save_trajectories(self._folder.trajectories / f"step_{loop.env_steps}", arrays, title)

@@ -1,0 +1,89 @@
+"""The folder that holds a run: its files, its status and its lock."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Self
+
+from mbpo_tf.errors import InputError
+from mbpo_tf.storage import PARTIAL_SUFFIX, check_version, write_text
+
+RUN_VERSION = 1
+_LOCK = ".lock"
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.yaml"
+        self.record = self.path / "run.json"
+        self.metrics = self.path / "metrics.jsonl"
+        self.events = self.path / "tensorboard"
+        self.checkpoint = self.path / "checkpoint"
+        self.policy = self.path / "policy.npz"
+        self.model = self.path / "model.npz"
+        self.numbered_models = self.path / "models"
+        self.trajectories = self.path / "trajectories"
+
+    @classmethod
+    def existing(cls, path: str | os.PathLike[str]) -> Self:
+        folder = cls(path)
+        if not folder.path.exists():
+            raise InputError(f"There is no run at {folder.path}. Check the path.")
+        if not folder.holds_run():
+            raise InputError(f"{folder.path} is not a run folder. Give the folder with config.yaml and run.json.")
+        folder.read_record()
+        return folder
+
+    def holds_run(self) -> bool:
+        # A kill between a new run's first two files leaves the lock and the config, which is enough to resume.
+        return self.config.is_file() and (self.record.is_file() or (self.path / _LOCK).is_file())
+
+    def check_free(self) -> None:
+        if self.holds_run():
+            raise InputError(
+                f"{self.path} already holds a run. Continue it with --resume {self.path}, or choose another --out."
+            )
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. Choose a new or empty folder for --out.")
+        # Other files may stay: a shell's `> out/log.txt` or a scheduler puts its own there first.
+        taken = [path for path in vars(self).values() if path != self.path and path.exists()]
+        if taken:
+            raise InputError(f"The run would overwrite {taken[0]}. Choose a new or empty folder for --out.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other processes out. The system drops the lock when this one ends, however it ends."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = (self.path / _LOCK).open("a")
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Use a folder that you can.") from None
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"Another process is training in {self.path}. Stop it, or let it finish.") from None
+            for folder in (self.path, self.events, self.checkpoint, self.numbered_models, self.trajectories):
+                for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+                    leftover.unlink()
+            yield
+
+    def read_record(self) -> dict[str, Any]:
+        if not self.record.exists():
+            return {}
+        try:
+            record = dict(json.loads(self.record.read_bytes()))
+        except (ValueError, TypeError):
+            raise InputError(f"{self.record} is damaged. Delete it; a resume writes it again.") from None
+        check_version(self.record, record.get("format_version"), RUN_VERSION)
+        return record
+
+    def update_record(self, **changes: Any) -> None:
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        record = {"format_version": RUN_VERSION, "created": now, **self.read_record(), **changes, "updated": now}
+        write_text(self.record, json.dumps(record, indent=2) + "\n")

@@ -1,0 +1,41 @@
+"""Signals and time limits, turned into a flag that the loop reads between slices of work."""
+
+import math
+import signal
+import threading
+import time
+from types import FrameType
+from typing import Any, Self
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+# A launcher may forward a Ctrl-C that the terminal already delivered; only a later one means "stop at once".
+SECONDS_BEFORE_FORCING = 2
+
+
+class StopRequest:
+    """Catches the signals while it is entered, and then gives them back."""
+
+    def __init__(self, max_time: float | None = None) -> None:
+        self._deadline = math.inf if max_time is None else time.monotonic() + max_time
+        self._signal: str | None = None
+        self._signalled_at = math.inf
+        self._handlers: dict[signal.Signals, Any] = {}
+
+    @property
+    def reason(self) -> str | None:
+        return self._signal or ("the time limit" if time.monotonic() >= self._deadline else None)
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self._handlers = {number: signal.signal(number, self._catch) for number in SIGNALS}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def _catch(self, number: int, frame: FrameType | None) -> None:
+        if self._signal is None:
+            self._signal, self._signalled_at = signal.Signals(number).name, time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self._signalled_at > SECONDS_BEFORE_FORCING:
+            raise KeyboardInterrupt
