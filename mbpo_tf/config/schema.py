@@ -245,7 +245,7 @@ class Config(Section):
     """The algorithm: `mbpo`, `sac` or `redq`."""
     preset: str = "paper"
     """The recipe that fills in the other keys: `paper` or `debug`."""
-    seed: Annotated[int, _whole(0, 2**63 - 1), _Numeric] = 0
+    seed: Annotated[int, _whole(0, 10**18), _Numeric] = 0
     """Seeds every random stream of the run."""
     steps: Count = 125_000
     """Real steps in all, warm-up included."""

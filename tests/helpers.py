@@ -1,0 +1,99 @@
+"""What several test files share."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import mbpo_tf
+from mbpo_tf.storage import named_arrays
+from mbpo_tf.training.checkpoints import read_checkpoint
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+SCRIPTS = Path(sys.executable).parent
+ENVIRONMENT = {**os.environ, "PYTHONPATH": str(TESTS)}
+
+
+def tiny_config(env, overrides=None, **flags):
+    return mbpo_tf.load_config(None, overrides or {}, **{"env": env, "preset": "debug", "threads": 1, **flags})
+
+
+def start(command, *arguments, **options):
+    """An installed command, with the toy tasks importable."""
+    return subprocess.Popen(
+        [SCRIPTS / command, *map(str, arguments)],
+        **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": ENVIRONMENT, **options},
+    )
+
+
+def finish(process):
+    try:
+        stdout, stderr = process.communicate(timeout=600)
+    finally:
+        process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def run(command, *arguments, **options):
+    return finish(start(command, *arguments, **options))
+
+
+def wait_until(condition, process):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def logged_rows(folder):
+    return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+
+
+def without(rows, *prefixes):
+    return [{key: value for key, value in row.items() if not key.startswith(prefixes)} for row in rows]
+
+
+def saved_arrays(folder):
+    return dict(named_arrays(read_checkpoint(Path(folder, "checkpoint"))))
+
+
+def assert_same_arrays(first, second):
+    assert first
+    assert first.keys() == second.keys()
+    for name in first:
+        np.testing.assert_array_equal(first[name], second[name], err_msg=name)
+
+
+def assert_same_run(first, second):
+    assert without(logged_rows(first), "times/") == without(logged_rows(second), "times/")
+    assert_same_arrays(saved_arrays(first), saved_arrays(second))
+    for name in ("policy.npz", "model.npz"):
+        if Path(first, name).exists():
+            assert Path(first, name).read_bytes() == Path(second, name).read_bytes(), name
+
+
+def tensorboard_scalars(folder, tag):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    events = EventAccumulator(str(Path(folder, "tensorboard")), purge_orphaned_data=False).Reload()
+    return [(event.step, event.value) for event in events.Scalars(tag)]
+
+
+def mlp(arrays, x, activation=lambda x: np.maximum(x, 0)):
+    """A float64 forward pass through saved weights, written apart from the library's."""
+    layers = sum(name.startswith("kernel") for name in arrays)
+    x = np.asarray(x, np.float64)
+    for index in range(layers):
+        x = x @ arrays[f"kernel_{index}"] + arrays[f"bias_{index}"]
+        if f"gain_{index}" in arrays:
+            x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+            x = x * arrays[f"gain_{index}"] + arrays[f"shift_{index}"]
+        if index < layers - 1:
+            x = activation(x)
+    return x
