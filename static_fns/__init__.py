@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from static_fns import ant, hopper, humanoid, inverted_double_pendulum, inverted_pendulum, walker2d
-from static_fns._common import Healthy, always_healthy
+from static_fns._common import Healthy, always_healthy, changes_observations
 
 __all__ = ["UnknownTaskError", "termination_fn"]
 
@@ -35,6 +35,8 @@ def termination_fn(env: Any) -> Callable[[np.ndarray, np.ndarray, np.ndarray], n
     name = type(task).__name__
     if not type(task).__module__.startswith("gymnasium.envs.") or name not in (*_RULES, *_ENDLESS):
         raise UnknownTaskError(f"No termination rule is known for {name}.")
+    if name in _RULES and changes_observations(env):
+        raise UnknownTaskError(f"The rule of {name} reads its own observations, and a wrapper changes them.")
     can_end = name in _RULES and getattr(task, "_terminate_when_unhealthy", True)
     healthy = _RULES[name](task) if can_end else always_healthy
 

@@ -1,6 +1,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 # Observations [B, S] -> whether the episode goes on [B].
@@ -19,3 +20,13 @@ def inside(values: np.ndarray, bounds: Sequence[float]) -> np.ndarray:
 def height_index(task: Any, planar_axes: int) -> int:
     """The torso's height comes first, unless its x (and y) are observed too."""
     return 0 if task._exclude_current_positions_from_observation else planar_axes
+
+
+def changes_observations(env: Any) -> bool:
+    if env.observation_space != env.unwrapped.observation_space:
+        return True
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.ObservationWrapper):
+            return True
+        env = env.env
+    return False

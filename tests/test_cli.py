@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import resource
 import shutil
 import sys
 from contextlib import suppress
@@ -64,6 +65,9 @@ def mbpo(monkeypatch, capsys):
         (f"train {HOPPER} agent.hidden=16000,16000 agent.num_critics=1000", "for the networks"),
         (f"train {HOPPER} --out /dev/null", "is a file"),
         (f"train {HOPPER} --out /dev/null/run", "Cannot write"),
+        (f"train {HOPPER} --out {'x' * 300}", "File name too long"),
+        (f"train {HOPPER} env.kwargs.healthy_z_range=0.2,1.0", "in a trial step. Check env.kwargs"),
+        (f"train {HOPPER} --algo sac rollout.real_ratio=0.5 --print-config", "use --algo mbpo"),
         ("train --config missing.yaml", "missing.yaml: No such file"),
         ("train --resume missing", "There is no run at missing"),
         ("train --resume .", "not a run folder"),
@@ -95,7 +99,8 @@ def edit_config(old, new):
         (f"train {HOPPER} --out run", None, "Continue it with --resume run"),
         (f"train {HOPPER} --out run", lambda: Path("run/config.yaml").unlink(), "would overwrite"),
         ("train --resume run --steps 350", None, "already at step 400"),
-        ("train --resume run", lambda: edit_config("tau: 0.005", "tau: 0.01"), "trained with `tau: 0.005`"),
+        ("train --resume run", lambda: edit_config("tau: 0.005", "tau: 0.01"), "trained with 0.005"),
+        ("train --resume run", lambda: edit_config("kwargs: {}", "kwargs: {healthy_reward: 5}"), "healthy_reward=5"),
         ("train --resume run", lambda: shutil.rmtree("run/checkpoint"), "checkpoint of run is gone"),
         ("train --resume run", lambda: Path("run/run.json").write_text('{"format_version": 2}'), "Upgrade"),
         ("eval run --env Pendulum-v1", None, "takes 11 observations and gives 3 actions, but Pendulum-v1 has 3 and 1"),
@@ -176,6 +181,23 @@ def test_piped_output_is_the_plan_and_then_plain_lines():
     assert "ETA 0:" in lines[5]
     assert "\x1b" not in result.stdout
     assert [path.name for path in Path().iterdir()] == ["[bold]run"]
+
+
+def test_a_disk_that_is_full_from_the_start_leaves_no_folder():
+    def no_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
+
+    result = run("mbpo-train", "--env", "Hopper-v4", "--out", "run", preexec_fn=no_room)
+    assert result.returncode == 1
+    assert "run the same command again" in result.stderr
+    assert not Path("run").exists()
+
+
+def test_a_closed_pipe_does_not_change_the_exit_status():
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert run("mbpo-train", "--env", "Nope-v0", stdout=writer, stderr=writer).returncode == 2
+    os.close(writer)
 
 
 def test_a_terminal_gets_a_bar():

@@ -105,6 +105,14 @@ def test_the_saved_config_feeds_back_without_its_folder(tmp_path):
     assert load_config(tmp_path / "c.yaml").out is None
 
 
+def test_a_saved_config_that_masks_another_algorithm_gives_a_warning(tmp_path, caplog):
+    (tmp_path / "c.yaml").write_text(config_text(load_config(env="Hopper-v4", algo="sac", preset="paper")))
+    load_config(tmp_path / "c.yaml", seed=1, env="Hopper-v5")
+    assert not caplog.records
+    load_config(tmp_path / "c.yaml", algo="mbpo", utd=5)
+    assert "still win for rollout.real_ratio." in caplog.text
+
+
 def test_a_config_is_frozen():
     with pytest.raises(pydantic.ValidationError):
         load_config().agent.tau = 1

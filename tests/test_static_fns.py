@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
+from gymnasium.wrappers import NormalizeObservation
 
 import static_fns
 from mbpo_tf.envs.making import make_env
@@ -82,6 +83,11 @@ def test_a_subclass_is_not_taken_for_its_parent():
     subclass = type("HopperEnv", (HopperEnv,), {"__module__": "mine"})
     with pytest.raises(static_fns.UnknownTaskError):
         static_fns.termination_fn(subclass())
+
+
+def test_no_rule_is_offered_for_changed_observations():
+    with pytest.raises(static_fns.UnknownTaskError, match="wrapper"):
+        static_fns.termination_fn(NormalizeObservation(make_env("Hopper-v4", {})))
 
 
 def test_the_package_stands_alone():

@@ -1,10 +1,12 @@
 """The entry points: pick the verb, and turn failures into a message and an exit status."""
 
+import logging
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 
+from mbpo_tf.cli.output import WarningPrinter, say
 from mbpo_tf.errors import InputError, Interrupted, TrainingError, did_you_mean
 from mbpo_tf.version import __version__
 
@@ -18,11 +20,11 @@ VERBS = {
 
 
 def mbpo() -> int:
-    return _exit_status(_dispatch, sys.argv[1:])
+    return _exit_status(sys.argv[1:])
 
 
 def mbpo_train() -> int:
-    return _exit_status(_dispatch, ["train", *sys.argv[1:]])
+    return _exit_status(["train", *sys.argv[1:]])
 
 
 def _dispatch(arguments: Sequence[str]) -> None:
@@ -44,14 +46,15 @@ def _dispatch(arguments: Sequence[str]) -> None:
         raise InputError(f"Unknown command {verb}. {hint}")
 
 
-def _exit_status(command: Callable[[Sequence[str]], None], arguments: Sequence[str]) -> int:
+def _exit_status(arguments: Sequence[str]) -> int:
+    logging.getLogger("mbpo_tf").handlers = [WarningPrinter(logging.WARNING)]
     try:
-        command(arguments)
+        _dispatch(arguments)
     except Interrupted as stop:
-        print(stop, file=sys.stderr)
+        say(stop, to_stderr=True)
         return RESUMABLE
     except (InputError, TrainingError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        say(f"error: {error}", to_stderr=True)
         return BAD_INPUT if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         return 1

@@ -1,17 +1,14 @@
 """Showing a run: its plan, then a bar on a terminal or plain lines in a pipe."""
 
-import logging
-import os
 import shlex
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from mbpo_tf.cli.output import say
 from mbpo_tf.experiment.plan import Plan
 from mbpo_tf.experiment.resources import gigabytes
 from mbpo_tf.experiment.running import Result, Watcher
@@ -36,18 +33,18 @@ class Display(Watcher):
     def planned(self, plan: Plan, folder: RunFolder) -> None:
         config = self._config = plan.config
         threads = f"{config.threads} thread{'s' * (config.threads != 1)}"
-        _say(f"Task        {plan.task.name} ({plan.layout.obs_dim} observations, {plan.layout.act_dim} actions)")
-        _say(f"Algorithm   {config.algo}, preset {config.preset}, seed {config.seed}, on {threads}")
-        _say(
+        say(f"Task        {plan.task.name} ({plan.layout.obs_dim} observations, {plan.layout.act_dim} actions)")
+        say(f"Algorithm   {config.algo}, preset {config.preset}, seed {config.seed}, on {threads}")
+        say(
             f"Steps       {config.steps:,} ({config.warmup_steps:,} of warm-up), UTD {config.agent.critic_utd:g}, "
             f"real ratio {config.rollout.real_ratio}"
         )
-        _say(f"Run folder  {folder.path}")
-        _say(f"Memory      about {gigabytes(plan.memory.total)} with the pools at their largest")
+        say(f"Run folder  {folder.path}")
+        say(f"Memory      about {gigabytes(plan.memory.total)} with the pools at their largest")
 
     def started(self, env_steps: int, rows: list[Row]) -> None:
         if env_steps:
-            _say(f"Resuming at step {env_steps:,}")
+            say(f"Resuming at step {env_steps:,}")
         if rows:
             self._score = _score(rows[-1])
         self._task = self._bar.add_task("", total=self._config.steps, completed=env_steps, score=self._score, eta="-")
@@ -66,12 +63,12 @@ class Display(Watcher):
         parts = [f"step {row['env_steps']:,}/{self._config.steps:,}", f"return {self._score}"]
         if "model/holdout_mse" in row:
             parts += [f"model mse {row['model/holdout_mse']:.3g}", f"rollout {row['model/mean_rollout_length']:.1f}"]
-        _say("  ".join([*parts, f"elapsed {_clock(row['times/total'])}", f"ETA {self._eta(row['env_steps'])}"]))
+        say("  ".join([*parts, f"elapsed {_clock(row['times/total'])}", f"ETA {self._eta(row['env_steps'])}"]))
         self._marks = [*self._marks[-2:], (row["env_steps"], time.monotonic())]
 
     def finished(self, result: Result) -> None:
         self.close()
-        _say(f"Finished with return {self._score}. Try the policy with: mbpo eval {shlex.quote(str(result.path))}")
+        say(f"Finished with return {self._score}. Try the policy with: mbpo eval {shlex.quote(str(result.path))}")
 
     def close(self) -> None:
         if self._bar.live.is_started:
@@ -82,30 +79,6 @@ class Display(Watcher):
             return "-"
         since_step, since_time = self._marks[0]
         return _clock((self._config.steps - env_steps) * (time.monotonic() - since_time) / (env_steps - since_step))
-
-
-class _Warnings(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        # Looked up at each call, because the bar swaps stderr for a stream that prints above it.
-        print(f"warning: {record.getMessage()}", file=sys.stderr)
-
-
-@contextmanager
-def show_progress() -> Iterator[Display]:
-    logger, display = logging.getLogger("mbpo_tf"), Display()
-    logger.handlers, logger.propagate = [_Warnings(logging.WARNING)], False
-    try:
-        yield display
-    finally:
-        display.close()
-
-
-def _say(line: str) -> None:
-    try:
-        print(line, flush=True)
-    except OSError:
-        # A closed pipe or a full log file must not end the training.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def _score(row: Row) -> str:

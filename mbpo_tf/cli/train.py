@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from contextlib import closing
 
 from mbpo_tf.cli.arguments import Parser, duration, whole_number
 from mbpo_tf.config.loading import config_text, load_config
@@ -50,12 +51,12 @@ def main(arguments: Sequence[str]) -> None:
         return
 
     # Only now, so that help and mistakes answer at once.
-    from mbpo_tf.cli.progress import show_progress
+    from mbpo_tf.cli.progress import Display
     from mbpo_tf.experiment.folders import new_run, old_run
     from mbpo_tf.experiment.running import run
 
     opening = new_run(config, None) if config else old_run(options.resume, options.steps, options.threads, None)
-    with show_progress() as display:
+    with closing(Display()) as display:
         display.finished(run(opening, [display.logged], options.max_time, display))
 
 
@@ -72,7 +73,9 @@ def _refuse_changes(options: argparse.Namespace) -> None:
 def _checked(config: Config) -> Config:
     """A misspelt task would otherwise print the recipe for unknown tasks, as if all were well."""
     from mbpo_tf.envs.making import make_env
+    from mbpo_tf.experiment.algorithms import check_algorithm
 
+    check_algorithm(config)
     if config.env.id is not None:
         make_env(config.env.id, config.env.kwargs).close()
     return config

@@ -1,5 +1,6 @@
 """Layers into one checked config. Later wins: defaults, preset, file, flags, `key.path=value`."""
 
+import logging
 import os
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,6 +13,8 @@ from mbpo_tf.config.presets import PRESETS, algorithm_names, preset_layers
 from mbpo_tf.config.schema import Config, Section
 from mbpo_tf.config.yaml_text import dump_yaml, parse_yaml, read_yaml
 from mbpo_tf.errors import InputError, did_you_mean, nearest
+
+logger = logging.getLogger(__name__)
 
 SECTIONS: dict[str, type[Section]] = {
     name: type(field.default) for name, field in Config.model_fields.items() if isinstance(field.default, Section)
@@ -55,15 +58,26 @@ def load_config(
     }
     if isinstance(overrides, str):
         overrides = [overrides]
-    layers = [
-        read_yaml(Path(file).expanduser()) if file is not None else {},
-        {key: value for key, value in flags.items() if value is not None},
-        *([overrides] if isinstance(overrides, Mapping) else map(parse_override, overrides)),
-    ]
-    chosen = _merge(layers)
-    algo = _choice("algo", chosen, algorithm_names())
-    preset = _choice("preset", chosen, PRESETS)
-    return _validate(_merge(preset_layers(preset, algo, str(chosen.get("env.id")))) | chosen)
+    from_file = _merge([read_yaml(Path(file).expanduser())] if file is not None else [])
+    given = {key: value for key, value in flags.items() if value is not None}
+    later = _merge([given, *([overrides] if isinstance(overrides, Mapping) else map(parse_override, overrides))])
+    chosen = from_file | later
+    recipe = _recipe(chosen)
+
+    # A saved config spells out every key, so another --algo or --env beside it would change little but the label.
+    files_recipe = _recipe(chosen | from_file)
+    masked = [key for key in from_file if key not in later and recipe.get(key) != files_recipe.get(key)]
+    if masked:
+        logger.warning(
+            f"{file} was written for another task, algorithm or preset, and its values still win for "
+            f"{', '.join(masked)}. Remove them from the file, or override them."
+        )
+    return _validate(recipe | chosen)
+
+
+def _recipe(chosen: Mapping[str, Any]) -> dict[str, Any]:
+    algo, preset = _choice("algo", chosen, algorithm_names()), _choice("preset", chosen, PRESETS)
+    return _merge(preset_layers(preset, algo, str(chosen.get("env.id"))))
 
 
 def revise(config: Config, changes: Mapping[str, Any]) -> Config:
@@ -74,6 +88,10 @@ def revise(config: Config, changes: Mapping[str, Any]) -> Config:
 def config_text(config: Config) -> str:
     """YAML that gives this config again when fed back, apart from its run folder."""
     return dump_yaml(config.model_dump(exclude={"out"}))
+
+
+def dotted_values(config: Config) -> dict[str, Any]:
+    return _merge([config.model_dump()])
 
 
 def parse_override(text: str) -> dict[str, Any]:

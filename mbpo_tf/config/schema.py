@@ -1,6 +1,7 @@
 """Every config key, with its default, limits and meaning. The defaults are the paper's recipe for an unknown task."""
 
 import json
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
@@ -8,9 +9,13 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 CONFIG_VERSION = 1
 
 
-def _not_a_boolean(value: Any) -> Any:
+def _numeric(value: Any) -> Any:
+    """Refuse a boolean, and read a quoted `1e5` like a bare one."""
     if isinstance(value, bool):
         raise ValueError("should be a number")
+    if isinstance(value, str) and "e" in value.lower():
+        with suppress(ValueError):
+            return float(value)
     return value
 
 
@@ -25,7 +30,7 @@ def _whole(low: int, high: int) -> Any:
     return Field(ge=low, le=high)
 
 
-_Numeric = BeforeValidator(_not_a_boolean)
+_Numeric = BeforeValidator(_numeric)
 Real = Annotated[float, Field(allow_inf_nan=False), _Numeric]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _Numeric]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), _Numeric]

@@ -66,7 +66,7 @@ class Ensemble:
         state = batch.next_obs - batch.obs if self.shape.predict_delta else batch.next_obs
         return np.concatenate([batch.obs, batch.action], -1), np.concatenate([batch.reward[..., None], state], -1)
 
-    def predict(self, member: int, obs: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def predict(self, member: int | np.integer, obs: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One member's mean and std [N, 1 + S] of [r, s′], for any number of rows."""
         mean, std = in_blocks(partial(self._predict_compiled, np.int32(member)), np.concatenate([obs, action], -1))
         if self.shape.predict_delta:

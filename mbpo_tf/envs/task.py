@@ -113,9 +113,13 @@ def _checked_observation_size(name: str, space: Space) -> int:
 def _positions_and_velocities(name: str, env: gym.Env) -> int:
     """How many leading observations are positions and velocities."""
     task = env.unwrapped
-    if not hasattr(task, "_exclude_current_positions_from_observation"):
+    if (
+        not hasattr(task, "_exclude_current_positions_from_observation")
+        or env.observation_space != task.observation_space
+    ):
         raise InputError(
-            f"env.observations=positions_velocities needs a MuJoCo locomotion task, which {name} is not. "
+            f"env.observations=positions_velocities needs the unchanged observations of a MuJoCo locomotion task, "
+            f"which {name} does not give. "
             "Set env.observations=all."
         )
     model = task.model  # type: ignore[attr-defined]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from mbpo_tf.agents.interface import Agent
 from mbpo_tf.config.schema import Config
 from mbpo_tf.data.rows import RowLayout
+from mbpo_tf.errors import InputError
 
 
 class Algorithm(NamedTuple):
@@ -26,3 +27,11 @@ ALGORITHMS = {
     "sac": Algorithm(_sac, can_imagine=False),
     "redq": Algorithm(_sac, can_imagine=False),
 }
+
+
+def check_algorithm(config: Config) -> None:
+    if config.uses_model and not ALGORITHMS[config.algo].can_imagine:
+        raise InputError(
+            f"{config.algo} has no dynamics model, so rollout.real_ratio must be 1, not {config.rollout.real_ratio}. "
+            "For model rows use --algo mbpo, which takes any agent.num_critics and agent.actor_utd."
+        )

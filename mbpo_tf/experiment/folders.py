@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from mbpo_tf.config.loading import config_text, load_config, revise
+from mbpo_tf.config.loading import config_text, dotted_values, load_config, revise
 from mbpo_tf.config.schema import Config
-from mbpo_tf.errors import InputError
+from mbpo_tf.errors import InputError, TrainingError
 from mbpo_tf.experiment.plan import EnvFactory, Plan, make_plan
 from mbpo_tf.experiment.resources import describe_machine
-from mbpo_tf.storage import write_text
+from mbpo_tf.storage import State, write_text
 from mbpo_tf.training.checkpoints import read_checkpoint
 from mbpo_tf.training.run_folder import RunFolder
 
@@ -30,6 +30,11 @@ def new_run(config: Config, env_factory: EnvFactory | None) -> Iterator[tuple[Pl
         folder.check_free()
         with folder.locked():
             folder.check_free()  # another process may have been quicker
+            try:
+                _mark_running(plan, folder)
+            except TrainingError:
+                folder.discard_unstarted()
+                raise
             yield plan, folder
 
 
@@ -41,23 +46,31 @@ def old_run(
     with folder.locked():
         saved = load_config(folder.config)
         config = revise(saved, {key: n for key, n in {"steps": steps, "threads": threads}.items() if n is not None})
-        if folder.read_record().get("env_factory") and env_factory is None:
+        state = read_checkpoint(folder.checkpoint)
+        from_factory = state["task"]["env"] is None if state else folder.read_record().get("env_factory")
+        if from_factory and env_factory is None:
             raise InputError(
                 f"The run in {folder.path} got its environment from Python. "
                 "Resume it there, with mbpo_tf.resume(path, env_factory=...)."
             )
-        _check_against_checkpoint(config, folder)
+        _check_against_checkpoint(config, folder, state)
         if config.threads != saved.threads:
             logger.warning(f"The run began with threads={saved.threads}; on {threads}, its rounding may differ.")
         with closing(make_plan(config, env_factory)) as plan:
+            _mark_running(plan, folder)
             yield plan, folder
 
 
-def mark_running(plan: Plan, folder: RunFolder) -> None:
-    write_text(folder.config, config_text(plan.config))
-    folder.update_record(
-        status="running", message=None, task=plan.task.name, env_factory=plan.from_factory, **describe_machine()
-    )
+def _mark_running(plan: Plan, folder: RunFolder) -> None:
+    try:
+        write_text(folder.config, config_text(plan.config))
+        folder.update_record(
+            status="running", message=None, task=plan.task.name, env_factory=plan.from_factory, **describe_machine()
+        )
+    except OSError as error:
+        raise TrainingError(
+            f"Cannot write to {folder.path}: {error.strerror}. Make room on the disk, and run the same command again."
+        ) from None
 
 
 def _claim_default_folder(plan: Plan) -> Path:
@@ -75,8 +88,7 @@ def _claim_default_folder(plan: Plan) -> Path:
     return path
 
 
-def _check_against_checkpoint(config: Config, folder: RunFolder) -> None:
-    state = read_checkpoint(folder.checkpoint)
+def _check_against_checkpoint(config: Config, folder: RunFolder, state: State | None) -> None:
     if state is None:
         if folder.read_record().get("env_steps"):
             raise InputError(
@@ -84,12 +96,13 @@ def _check_against_checkpoint(config: Config, folder: RunFolder) -> None:
             )
         return
     done = state["collector"]["env_steps"]
-    if config.steps < done:
-        raise InputError(f"The run is already at step {done}. --steps is the total, so give at least that.")
-    trained_with = revise(config, {key: value for key, value in state["config"].items() if key not in _FREE_KEYS})
-    for was, now in zip(*(config_text(each).splitlines() for each in (trained_with, config)), strict=False):
-        if was != now:
+    # At `done` itself a refit may have begun, which a run that was meant to end there never does.
+    if config.steps < done or config.steps == done != state["config"]["steps"]:
+        raise InputError(f"The run is already at step {done}. --steps is the total, so give more than that.")
+    was, now = dotted_values(Config.model_validate(state["config"])), dotted_values(config)
+    for key in sorted(was.keys() | now.keys()):
+        if key.partition(".")[0] not in _FREE_KEYS and was.get(key) != now.get(key):
             raise InputError(
-                f"{folder.config} now says `{now.strip()}`, but the run was trained with `{was.strip()}`. "
+                f"{folder.config} now has {key}={now.get(key)}, but the run was trained with {was.get(key)}. "
                 "Change it back, or start a new run from it with --config."
             )

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from functools import partial
 
 import gymnasium as gym
+import numpy as np
 
 from mbpo_tf.config.loading import revise
 from mbpo_tf.config.schema import Config
 from mbpo_tf.data.rows import RowLayout
 from mbpo_tf.envs.making import make_env
-from mbpo_tf.envs.task import Task
+from mbpo_tf.envs.task import EnvironmentFault, Task
 from mbpo_tf.envs.termination import Termination, choose_termination, never
 from mbpo_tf.errors import InputError
-from mbpo_tf.experiment.algorithms import ALGORITHMS
+from mbpo_tf.experiment.algorithms import check_algorithm
 from mbpo_tf.experiment.resources import MemoryNeed, check_memory, default_threads, memory_need
 from mbpo_tf.storage import State
 
@@ -47,15 +48,12 @@ def make_plan(config: Config, env_factory: EnvFactory | None = None) -> Plan:
     if not isinstance(config, Config):
         raise InputError(f"The config is a {type(config).__name__}. Make one with mbpo_tf.load_config(...).")
     config = revise(config, {"threads": config.threads or default_threads()})
-    if config.uses_model and not ALGORITHMS[config.algo].can_imagine:
-        raise InputError(
-            f"{config.algo} has no dynamics model, so rollout.real_ratio must be 1, not {config.rollout.real_ratio}. "
-            "For model rows use --algo mbpo, which takes any agent.num_critics and agent.actor_utd."
-        )
+    check_algorithm(config)
     task, eval_task = _make_tasks(config, env_factory)
     layout = RowLayout(task.spaces.obs_dim, task.spaces.act_dim)
     memory = memory_need(config, layout)
     check_memory(memory)
+    _try_a_step(eval_task)
     termination = choose_termination(config.env.termination, task)
     return Plan(config, task, eval_task, env_factory is not None, layout, termination or never, memory)
 
@@ -71,6 +69,15 @@ def _make_tasks(config: Config, env_factory: EnvFactory | None) -> tuple[Task, T
     if task.env.unwrapped is eval_task.env.unwrapped:
         raise InputError("env_factory returned the same environment twice. Make a new one at each call.")
     return task, eval_task
+
+
+def _try_a_step(task: Task) -> None:
+    """Many bad kwargs are accepted when the environment is made, and fail at its first step."""
+    try:
+        task.reset(seed=0)
+        task.step(np.zeros(task.spaces.act_dim, np.float32))
+    except EnvironmentFault as fault:
+        raise InputError(f"{fault} in a trial step. Check env.kwargs, or mend the environment.") from fault
 
 
 def warn_of_pitfalls(plan: Plan) -> None:

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from mbpo_tf.config.schema import Config
 from mbpo_tf.envs.task import EnvironmentFault
 from mbpo_tf.errors import Interrupted, NonFiniteError, TrainingError, one_line
-from mbpo_tf.experiment.folders import mark_running, new_run, old_run
+from mbpo_tf.experiment.folders import new_run, old_run
 from mbpo_tf.experiment.plan import EnvFactory, Plan, warn_of_pitfalls
 from mbpo_tf.training.metrics_log import Row
 from mbpo_tf.training.run_folder import RunFolder
@@ -84,9 +84,8 @@ def run(
         watcher.planned(plan, folder)
         warn_of_pitfalls(plan)
         try:
-            mark_running(plan, folder)
             rows = _drive(plan, folder, [callbacks] if callable(callbacks) else list(callbacks), stop, watcher)
-            folder.update_record(status="finished")
+            folder.update_record(status="finished", env_steps=plan.config.steps)
         except BaseException as error:
             _record_and_raise(error, folder)
     return Result(folder.path, rows)

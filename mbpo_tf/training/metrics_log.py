@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -60,19 +60,21 @@ def _line(row: Mapping[str, Any]) -> bytes:
     return (json.dumps(row) + "\n").encode()
 
 
-def _write_events(file: BinaryIO, rows: Iterable[Row], is_new_file: bool) -> None:
+def _write_events(file: BinaryIO, rows: Sequence[Row], is_new_file: bool) -> None:
     from tensorboard.compat.proto.event_pb2 import Event, SessionLog
     from tensorboard.compat.proto.summary_pb2 import Summary
     from tensorboard.summary.writer.record_writer import RecordWriter
 
+    # Old rows keep their spacing in time, as if the run had never paused.
+    began = time.time() - (rows[-1]["times/total"] if rows else 0)
     events = []
     if is_new_file:
-        # START tells a running TensorBoard to forget what it read from the earlier file.
-        events += [Event(file_version="brain.Event:2"), Event(session_log=SessionLog(status=SessionLog.START))]
+        events.append(Event(wall_time=began, file_version="brain.Event:2"))
+        # This tells a running TensorBoard to forget what it read from the earlier file.
+        events.append(Event(wall_time=began, session_log=SessionLog(status=SessionLog.START)))
     for row in rows:
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in row.items() if value is not None]
-        events.append(Event(step=row["env_steps"], summary=Summary(value=values)))
+        events.append(Event(wall_time=began + row["times/total"], step=row["env_steps"], summary=Summary(value=values)))
     writer = RecordWriter(file)
     for event in events:
-        event.wall_time = time.time()
         writer.write(event.SerializeToString())

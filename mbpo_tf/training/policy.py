@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from mbpo_tf.agents.actors import actor_from_state
 from mbpo_tf.agents.interface import Actor
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.errors import InputError
 from mbpo_tf.storage import ArchiveFormat, State
 from mbpo_tf.training.run_folder import RunFolder
 
@@ -36,14 +35,8 @@ def save_policy(path: Path, actor: Actor, task: State, env_steps: int) -> None:
 
 def read_policy(run_or_file: str | os.PathLike[str]) -> tuple[Actor, State, int]:
     """What `save_policy` was given."""
-    path = Path(run_or_file).expanduser()
-    if not path.exists():
-        raise InputError(f"There is no run or policy file at {path}. Check the path.")
-    if path.is_dir():
-        path = RunFolder(path).policy
-        if not path.exists():
-            RunFolder.existing(path.parent)
-            raise InputError(f"The run in {path.parent} has saved no policy yet. Let it finish its first epoch.")
+    folder = RunFolder(run_or_file)
+    path = folder.file_of(folder.policy, "policy")
     state = POLICY_FILE.read(path)
     with POLICY_FILE.reading(path):
         return actor_from_state(state["actor"]), state["task"], state["env_steps"]

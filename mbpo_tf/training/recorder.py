@@ -47,7 +47,7 @@ class Recorder:
     def save(self, row: Row | None = None) -> None:
         """Write the log row if there is one, the latest policy and model, and a checkpoint."""
         loop, folder = self._loop, self._folder
-        state = {**loop.state(), "config": loop.config.model_dump()}
+        state = {**loop.state(), "config": loop.config.model_dump(), "task": self._task}
         check_state(state)
         if row:
             self.log.append(row)

@@ -4,7 +4,7 @@ import fcntl
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
@@ -28,6 +28,10 @@ class RunFolder:
         self.model = self.path / "model.npz"
         self.numbered_models = self.path / "models"
         self.trajectories = self.path / "trajectories"
+        try:
+            self.config.exists()
+        except OSError as error:
+            raise InputError(f"Cannot look into {self.path}: {error.strerror}. Check the path.") from None
 
     @classmethod
     def existing(cls, path: str | os.PathLike[str]) -> Self:
@@ -72,6 +76,24 @@ class RunFolder:
                 for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
                     leftover.unlink()
             yield
+
+    def discard_unstarted(self) -> None:
+        """Take back the first files of a run that could not begin."""
+        for path in (self.record, self.config, self.path / _LOCK):
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path.rmdir()
+
+    def file_of(self, wanted: Path, kind: str) -> Path:
+        """For arguments that take a run or a file: `wanted` if this path is a run folder, else the path itself."""
+        if not self.path.exists():
+            raise InputError(f"There is no run or {kind} file at {self.path}. Check the path.")
+        if not self.path.is_dir():
+            return self.path
+        if not wanted.exists():
+            self.existing(self.path)
+            raise InputError(f"The run in {self.path} has no {kind}. A run that trains one saves it after each epoch.")
+        return wanted
 
     def read_record(self) -> dict[str, Any]:
         if not self.record.exists():

@@ -1,0 +1,48 @@
+"""What the benchmarks share. Each contestant is a process of its own, timed in turns on an otherwise idle machine."""
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+
+
+def serve(jobs: Mapping[str, Callable[[], object]]) -> None:
+    """A worker's side: warm each job up, then time the ones named on standard input."""
+    for job in jobs.values():
+        job()
+        job()
+    print(json.dumps(list(jobs)), flush=True)
+    for line in sys.stdin:
+        started = time.perf_counter()
+        jobs[line.strip()]()
+        print(time.perf_counter() - started, flush=True)
+
+
+def interleave(commands: Sequence[Sequence[str]], rounds: int) -> dict[str, list[float]]:
+    """The seconds of every worker's every job, in each round."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    workers = [subprocess.Popen(command, **pipes) for command in commands]
+    owners = {name: worker for worker in workers for name in json.loads(worker.stdout.readline())}
+    seconds: dict[str, list[float]] = {name: [] for name in owners}
+    for _ in range(rounds):
+        for name, worker in owners.items():
+            time.sleep(0.05)  # lets the previous worker's threads stop spinning
+            worker.stdin.write(name + "\n")
+            seconds[name].append(float(worker.stdout.readline()))
+    for worker in workers:
+        worker.communicate()
+    return seconds
+
+
+def spread(values: Sequence[float], digits: int = 2) -> str:
+    """The median and the quartiles."""
+    low, middle, high = statistics.quantiles(values)
+    return f"{middle:.{digits}f} ({low:.{digits}f}-{high:.{digits}f})"
+
+
+def matmul_flops(rows: int, *sizes: int) -> int:
+    """Of one forward pass through a perceptron."""
+    return 2 * rows * sum(a * b for a, b in pairwise(sizes))

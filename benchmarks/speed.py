@@ -1,0 +1,97 @@
+"""SAC updates beside SBX and Stable-Baselines3, and the ensemble as a share of the matmul peak, at Hopper's sizes.
+
+python benchmarks/speed.py [--peers PYTHON] [--threads N] [--rounds N]
+"""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from common import interleave, matmul_flops, serve, spread
+
+UTD, BATCH, STEPS_PER_JOB = 20, 256, 3
+PEAK_SIZE, PEAK_REPEATS = 1024, 16
+ROLLOUTS = 100_000
+
+
+def our_jobs(threads: int) -> dict:
+    import itertools
+
+    import numpy as np
+    from threadpoolctl import threadpool_limits
+
+    import mbpo_tf
+    from mbpo_tf.dynamics.fitting import STEPS_PER_CALL, Progress
+    from mbpo_tf.experiment.building import build_loop
+    from mbpo_tf.experiment.plan import make_plan
+    from mbpo_tf.networks.backend import compiled, tf
+    from mbpo_tf.training.rollouts import roll_out
+
+    threadpool_limits(1, user_api="blas")
+    config = mbpo_tf.load_config(env="Hopper-v4", preset="paper", threads=threads, overrides={"model.max_steps": 50})
+    loop = build_loop(make_plan(config))
+    for phase, _ in loop.slices(lambda: False):
+        if phase == "updates":
+            break
+    real, imagination, rng, clock = loop.collector.pool, loop.imagination, np.random.default_rng(0), itertools.count()
+
+    def sac() -> None:
+        for _ in range(STEPS_PER_JOB):
+            loop.learner.update(next(clock))
+
+    def ensemble() -> None:
+        batches = rng.integers(len(real), size=(STEPS_PER_CALL, config.model.num_networks, BATCH))
+        imagination.fitter.descend(real, batches, Progress(np.zeros(0), {}))
+
+    def rollouts() -> None:
+        obs = real.layout.split(real.sample(rng, (ROLLOUTS,))).obs
+        roll_out(imagination.model, loop.learner.agent, obs, 1, config.rollout, rng, into=imagination.pool)
+
+    matrix = rng.normal(0, PEAK_SIZE**-0.5, (PEAK_SIZE, PEAK_SIZE)).astype(np.float32)
+    powers = compiled(lambda m: tf.while_loop(lambda i, x: i < PEAK_REPEATS, lambda i, x: (i + 1, x @ m), (0, m))[1])
+    return {"peak": lambda: powers(matrix), "ensemble": ensemble, "rollouts": rollouts, "mbpo-tf": sac}
+
+
+def report(seconds: dict[str, list[float]]) -> None:
+    from mbpo_tf.dynamics.fitting import STEPS_PER_CALL
+
+    rates = [2 * PEAK_SIZE**3 * PEAK_REPEATS / each for each in seconds["peak"]]
+    print(f"matmul peak: {max(rates) / 1e9:.0f} GFLOP/s at best; {spread([rate / 1e9 for rate in rates], 0)}")
+    actor, critic = matmul_flops(1, 11, 256, 256, 6), matmul_flops(1, 14, 256, 256, 1)
+    member = matmul_flops(1, 14, 200, 200, 200, 200, 24)
+    # A backward pass costs two forward ones, or one where only the input's gradient is needed.
+    work = {
+        "mbpo-tf": (UTD * STEPS_PER_JOB, BATCH * (4 * actor + 12 * critic)),
+        "ensemble": (STEPS_PER_CALL, 3 * 7 * BATCH * member),
+        "rollouts": (1, ROLLOUTS * (actor + member)),
+    }
+    for name, (count, flops) in work.items():
+        shares = [100 * count * flops / each / max(rates) for each in seconds[name]]
+        print(f"{name}: {spread([1000 * each / count for each in seconds[name]])} ms, {spread(shares, 0)} % of peak")
+    for name in sorted(seconds.keys() - work.keys() - {"peak"}):
+        ratios = [theirs / ours for theirs, ours in zip(seconds[name], seconds["mbpo-tf"], strict=True)]
+        each_update = [1000 * each / (UTD * STEPS_PER_JOB) for each in seconds[name]]
+        print(f"{name}: {spread(each_update)} ms; mbpo-tf is {spread(ratios)} times as fast")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", metavar="PYTHON", help="the python of an environment with peers.txt installed")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.worker:
+        return serve(our_jobs(options.threads))
+
+    # JAX has no thread setting, so every worker is confined to the same cores instead.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
+    commands = [[sys.executable, __file__, "--worker", "--threads", str(options.threads)]]
+    if options.peers:
+        commands += [[options.peers, str(Path(__file__).with_name("peer.py")), name] for name in ("sbx", "sb3")]
+    report(interleave(commands, options.rounds))
+
+
+if __name__ == "__main__":
+    main()
