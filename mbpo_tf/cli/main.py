@@ -16,6 +16,9 @@ RESUMABLE = 75
 VERBS = {
     "train": "train an agent, or resume a run (also: mbpo-train)",
     "eval": "run a saved policy and report its return",
+    "sweep": "train a grid of settings and seeds",
+    "status": "show the state of every run in a folder",
+    "report": "turn runs into figures, tables and a page",
 }
 
 

@@ -3,11 +3,12 @@
 import fcntl
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TextIO
 
 from mbpo_tf.errors import InputError
 from mbpo_tf.storage import PARTIAL_SUFFIX, check_version, write_text
@@ -68,14 +69,21 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"Cannot write to {self.path}: {error.strerror}. Use a folder that you can.") from None
         with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"Another process is training in {self.path}. Stop it, or let it finish.") from None
+            # Someone who is only looking holds the lock for an instant.
+            deadline = time.monotonic() + 0.3
+            while not _try_lock(lock, fcntl.LOCK_EX):
+                if time.monotonic() > deadline:
+                    raise InputError(f"Another process is training in {self.path}. Stop it, or let it finish.")
+                time.sleep(0.02)
             for folder in (self.path, self.events, self.checkpoint, self.numbered_models, self.trajectories):
                 for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
                     leftover.unlink()
             yield
+
+    def is_locked(self) -> bool:
+        with suppress(FileNotFoundError), (self.path / _LOCK).open() as lock:
+            return not _try_lock(lock, fcntl.LOCK_SH)
+        return False
 
     def discard_unstarted(self) -> None:
         """Take back the first files of a run that could not begin."""
@@ -109,3 +117,11 @@ class RunFolder:
         now = datetime.now(UTC).isoformat(timespec="seconds")
         record = {"format_version": RUN_VERSION, "created": now, **self.read_record(), **changes, "updated": now}
         write_text(self.record, json.dumps(record, indent=2) + "\n")
+
+
+def _try_lock(file: TextIO, mode: int) -> bool:
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,56 @@
+"""Finding the runs of a study, and what state each is in."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from mbpo_tf.config.loading import load_config
+from mbpo_tf.config.schema import Config
+from mbpo_tf.errors import InputError
+from mbpo_tf.training.metrics_log import Row, read_metrics
+from mbpo_tf.training.run_folder import RunFolder
+
+# `killed`: it died without saying so. `unreadable`: its files are damaged, or from a newer version.
+Status = Literal["finished", "running", "stopped", "killed", "failed", "unreadable"]
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    status: Status
+    message: str | None = None
+    """Why it stopped, failed or cannot be read."""
+    config: Config | None = None
+    """None only if it is unreadable."""
+    rows: list[Row] = field(default_factory=list)
+
+
+def find_runs(root: str | os.PathLike[str]) -> list[Path]:
+    """The run folders at or below `root`, in order of their names."""
+    top = RunFolder(root).path
+    if not top.is_dir():
+        raise InputError(f"There is no folder at {top}. Check the path.")
+    found, seen = [], set()
+    for folder, children, _ in os.walk(top, followlinks=True):
+        real = Path(folder).resolve()
+        is_run = real not in seen and RunFolder(folder).holds_run()
+        if is_run:
+            found.append(Path(folder))
+        children[:] = [] if is_run or real in seen else sorted(children)
+        seen.add(real)
+    return found
+
+
+def read_run(path: Path) -> Run:
+    folder = RunFolder(path)
+    try:
+        # The lock first: a run that ends in between is then seen as ended, not as killed.
+        is_locked = folder.is_locked()
+        record = folder.read_record()
+        status = record.get("status", "running")
+        if status == "running" and not is_locked:
+            status = "killed"
+        return Run(path, status, record.get("message"), load_config(folder.config), read_metrics(folder.metrics))
+    except (InputError, OSError) as error:
+        return Run(path, "unreadable", str(error))
