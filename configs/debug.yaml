@@ -18,3 +18,5 @@ model:
 rollout:
   schedule: [0, 2, 1, 3]
   batch_size: 500
+log:
+  q_bias_states: 100

@@ -4,6 +4,10 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 
+# Exit statuses, beside 0 for done and 1 for anything else.
+BAD_INPUT = 2
+RESUMABLE = 75
+
 
 class InputError(ValueError):
     """A config, flag, file or environment that cannot be used. Exit status 2."""

@@ -24,6 +24,8 @@ class Stream(IntEnum):
     BATCH = 10
     EVALUATION = 11
     TRAJECTORY = 12
+    Q_BIAS = 13
+    EXPLORATION = 14
 
 
 def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:

@@ -3,7 +3,6 @@ import os
 import pty
 import resource
 import shutil
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,21 +10,9 @@ import pytest
 import yaml
 
 from helpers import ENVIRONMENT, finish, run, start
-from mbpo_tf.cli import main
 from mbpo_tf.cli.arguments import duration
 
 HOPPER = "--env Hopper-v4 --preset paper"
-
-
-@pytest.fixture
-def mbpo(monkeypatch, capsys):
-    """The `mbpo` command in this process: (status, stdout, stderr)."""
-
-    def call(line):
-        monkeypatch.setattr(sys, "argv", ["mbpo", *line.split()])
-        return main.mbpo(), *capsys.readouterr()
-
-    return call
 
 
 @pytest.mark.parametrize(
@@ -162,7 +149,7 @@ def test_eval_repeats_the_runs_own_evaluation(mbpo, hopper_run):
 
 
 def test_piped_output_is_the_plan_and_then_plain_lines():
-    result = run("mbpo-train", "--env", "Hopper-v4", "--preset", "debug", "--utd", 1, "--out", "[bold]run")
+    result = run("mbpo-train", "--env", "HalfCheetah-v4", "--preset", "debug", "--utd", 1, "--out", "[bold]run")
     assert (result.returncode, result.stderr) == (0, "")
     lines = result.stdout.splitlines()
     assert [line.split()[0] for line in lines] == [

@@ -35,7 +35,10 @@ def random_rows(*shape):
 
 def sampled(agent, actor, obs, purpose, step=0):
     mean, log_std = np.split(mlp(actor, obs), 2, axis=-1)
-    noise = agent.noise.normal(purpose, tf.constant(step), mean.shape).numpy()
+    return squashed(mean, log_std, agent.noise.normal(purpose, tf.constant(step), mean.shape).numpy())
+
+
+def squashed(mean, log_std, noise):
     action = np.tanh(mean + np.exp(log_std) * noise)
     return action, (-(noise**2) / 2 - np.log(2 * np.pi) / 2 - log_std - np.log(1 - action**2)).sum(-1)
 
@@ -180,6 +183,18 @@ def test_the_numpy_actor_is_the_trained_one(normalize):
     np.testing.assert_allclose(agent.actor().act(obs), np.tanh(mlp(agent.state()["actor"], inputs)[:, :2]), atol=1e-5)
     in_rollouts = agent.sample_actions(obs, np.random.default_rng(0))
     np.testing.assert_allclose(agent.actor().act(obs, np.random.default_rng(0)), in_rollouts, atol=1e-4)
+
+
+def test_what_the_diagnostics_read():
+    agent, batch = make_agent(), LAYOUT.split(random_rows())
+    state = agent.state()
+    expected_q = q_values(state["critics"], batch.obs, batch.action)
+    np.testing.assert_allclose(agent.q_values(batch.obs, batch.action), expected_q, atol=1e-5)
+    mean, log_std = np.split(mlp(state["actor"], batch.obs), 2, axis=-1)
+    np.testing.assert_allclose(agent.action_stds(batch.obs), np.exp(log_std), rtol=1e-5)
+    noise = np.random.default_rng(0).standard_normal(mean.shape, np.float32)
+    bonuses = agent.entropy_bonuses(batch.obs, np.random.default_rng(0))
+    np.testing.assert_allclose(bonuses, -0.3 * squashed(mean, log_std, noise)[1], atol=1e-4)
 
 
 def test_critics_start_apart_with_glorot_weights_and_equal_targets():

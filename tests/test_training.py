@@ -43,6 +43,7 @@ def test_the_run_folder(hopper_run):
     assert MODEL_FILE.read(folder / "models/model_2.npz")["env_steps"] == 300
     assert len(MODEL_FILE.read(folder / "model.npz")["ensemble"]["elites"]) == 2
     assert sorted(path.name for path in (folder / "trajectories").iterdir()) == ["step_400.npz", "step_400.png"]
+    assert np.load(folder / "exploration/step_400.npz")["q_std"].shape == (400,)
     with np.load(folder / "trajectories/step_400.npz") as arrays:
         real, imagined = arrays["real_observations"], arrays["imagined_observations"]
     assert (real[0] == imagined[0]).all()
@@ -68,11 +69,11 @@ def test_every_metric_is_documented(hopper_run):
 
 
 def test_evaluation_and_diagnostics_do_not_change_the_run(hopper_run):
-    plain = mbpo_tf.train(tiny_config("Hopper-v4", {"eval.episodes": 0}))
+    plain = mbpo_tf.train(tiny_config("Hopper-v4", {"eval.episodes": 0, "log.q_bias_every": None}))
     assert plain.path.as_posix() == "runs/Hopper-v4_mbpo_seed0"
     assert plain.metrics[-1]["eval/return_mean"] is None
     assert_same_arrays(saved_arrays(plain), saved_arrays(hopper_run))
-    extras = ("times/", "eval/", "agent/critic_grad", "agent/actor_grad", "model/grad")
+    extras = ("times/", "eval/", "q_bias/", "agent/critic_grad", "agent/actor_grad", "model/grad")
     assert without(plain.metrics, *extras) == without(hopper_run.metrics, *extras)
 
 
@@ -130,8 +131,8 @@ def test_nothing_is_traced_after_the_first_epoch(make_loop, monkeypatch):
     monkeypatch.setattr(tf, "function", lambda *a, **k: functions.append(real_function(*a, **k)) or functions[-1])
     loop = make_loop({"agent.critic_utd": 1.5, "agent.actor_utd": 0.4, "steps": 600, "rollout.schedule": [0, 3, 1, 9]})
     rows = [(row, len(functions)) for _, row in loop.slices(lambda: False) if row]
-    assert [(row["model/rollout_length"], count) for row, count in rows] == [(1, 4), (3, 4), (6, 4), (9, 4)]
-    assert [function.experimental_get_tracing_count() for function in functions] == [1] * 4
+    assert [(row["model/rollout_length"], count) for row, count in rows] == [(1, 5), (3, 5), (6, 5), (9, 5)]
+    assert [function.experimental_get_tracing_count() for function in functions] == [1] * 5
     state = loop.state()["agent"]
     assert (state["critic_optimizer"]["iteration"], state["actor_optimizer"]["iteration"]) == (600, 160)
 

@@ -1,5 +1,9 @@
 """Small tasks, some of them broken on purpose. Use them as `toy_tasks:Line-v0`."""
 
+import os
+import time
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box
@@ -42,6 +46,20 @@ class Unrepeatable(Line):
         return super().step(action)
 
 
+class Held(Line):
+    """From its 350th step, crawls for as long as a file called `hold` exists. It leaves its process id in `held`."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps >= 350 and Path("hold").exists():
+            if self.steps == 350:
+                Path("held").write_text(str(os.getpid()))
+            time.sleep(1)
+        return super().step(action)
+
+
 class Misbehaves(gym.Wrapper):
     """Passes its `at`-th step's result through `fault`."""
 
@@ -63,6 +81,6 @@ def pushes_hard(obs, act, next_obs):
     return act[:, 0] > 2
 
 
-for task in (Line, Unbounded, Camera, Unrepeatable):
+for task in (Line, Unbounded, Camera, Unrepeatable, Held):
     gym.register(f"{task.__name__}-v0", task, max_episode_steps=20)
 gym.register("EndlessLine-v0", Line)

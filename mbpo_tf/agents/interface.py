@@ -37,6 +37,15 @@ class Agent(Protocol):
     def sample_actions(self, obs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Actions [N, A] for many states [N, S], for rollouts."""
 
+    def action_stds(self, obs: np.ndarray) -> np.ndarray:
+        """The policy's stds [N, A], before squashing."""
+
+    def entropy_bonuses(self, obs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """What the critics add to the value of each state [N]: −α log π of a sampled action."""
+
+    def q_values(self, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
+        """Each critic's Q, as [critics, N]."""
+
     def actor(self) -> Actor: ...
 
     def value_bound(self, largest_reward: float) -> float:

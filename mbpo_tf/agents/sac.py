@@ -53,7 +53,7 @@ class SAC:
         critic_metrics = ["critic_loss", "q_mean", "q_std", *["critic_grad_norm"] * log_gradient_norms]
         actor_metrics = ["actor_loss", "alpha", "entropy", "policy_std", *["actor_grad_norm"] * log_gradient_norms]
         self._loop = UpdateLoop(Step(self.update_critics, critic_metrics), Step(self.update_actor, actor_metrics))
-        self._gaussian_compiled = compiled(lambda obs: tf.stack(self._gaussian(self.inputs(obs))))
+        self._sample_compiled, self._q_compiled = compiled(self._sample_block), compiled(self._q_block)
 
     def update_critics(self, rows: Tensor) -> dict[str, Tensor]:
         """One critic step and its Polyak step, on rows [G, B, width]: a batch for each group of critics."""
@@ -128,8 +128,32 @@ class SAC:
         return self._loop(updates)
 
     def sample_actions(self, obs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        mean, log_std = in_blocks(self._gaussian_compiled, obs)
-        return np.tanh(mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32))
+        return self._sample(obs, rng)[0]
+
+    def action_stds(self, obs: np.ndarray) -> np.ndarray:
+        return self._sample(obs, np.random.default_rng(0))[1]
+
+    def entropy_bonuses(self, obs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return -float(self.temperature.alpha) * self._sample(obs, rng)[2][:, 0]
+
+    def q_values(self, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
+        return in_blocks(self._q_compiled, np.concatenate([obs, action], axis=-1))[..., 0]
+
+    def _sample(self, obs: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+        """Actions [N, A], stds [N, A] and log-densities [N, 1]."""
+        act_dim = self.layout.act_dim
+        noise = rng.standard_normal((len(obs), act_dim), np.float32)
+        return np.split(in_blocks(self._sample_compiled, np.hstack([obs, noise])), [act_dim, 2 * act_dim], axis=-1)
+
+    def _sample_block(self, obs_and_noise: Tensor) -> Tensor:
+        obs, noise = tf.split(obs_and_noise, [self.layout.obs_dim, -1], axis=-1)
+        mean, log_std = self._gaussian(self.inputs(obs))
+        action, log_prob = tanh_gaussian(mean, log_std, noise)
+        return tf.concat([action, tf.exp(log_std), log_prob[:, None]], axis=-1)
+
+    def _q_block(self, obs_and_action: Tensor) -> Tensor:
+        obs, action = tf.split(obs_and_action, [self.layout.obs_dim, -1], axis=-1)
+        return self._q(self.critics, self.inputs(obs), action, dropout_seed=None)[..., None]
 
     def actor(self) -> TanhGaussianActor:
         return TanhGaussianActor(weights.arrays_of(self.policy), weights.arrays_of(self.inputs), self.inputs.limit)

@@ -7,11 +7,8 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from mbpo_tf.cli.output import WarningPrinter, say
-from mbpo_tf.errors import InputError, Interrupted, TrainingError, did_you_mean
+from mbpo_tf.errors import BAD_INPUT, RESUMABLE, InputError, Interrupted, TrainingError, did_you_mean
 from mbpo_tf.version import __version__
-
-BAD_INPUT = 2
-RESUMABLE = 75
 
 VERBS = {
     "train": "train an agent, or resume a run (also: mbpo-train)",

@@ -3,6 +3,9 @@
 import logging
 import os
 import sys
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
 
 
 def say(line: object, *, to_stderr: bool = False) -> None:
@@ -13,6 +16,14 @@ def say(line: object, *, to_stderr: bool = False) -> None:
     except OSError:
         # A closed pipe or a full log file must change neither the training nor the exit status.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2 if to_stderr else 1)
+
+
+def latest_return(row: Mapping[str, Any]) -> str:
+    return "-" if row.get("eval/return_mean") is None else f"{row['eval/return_mean']:.1f}"
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
 
 
 class WarningPrinter(logging.Handler):

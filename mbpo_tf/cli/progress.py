@@ -3,12 +3,11 @@
 import shlex
 import sys
 import time
-from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from mbpo_tf.cli.output import say
+from mbpo_tf.cli.output import clock, latest_return, say
 from mbpo_tf.experiment.plan import Plan
 from mbpo_tf.experiment.resources import gigabytes
 from mbpo_tf.experiment.running import Result, Watcher
@@ -46,7 +45,7 @@ class Display(Watcher):
         if env_steps:
             say(f"Resuming at step {env_steps:,}")
         if rows:
-            self._score = _score(rows[-1])
+            self._score = latest_return(rows[-1])
         self._task = self._bar.add_task("", total=self._config.steps, completed=env_steps, score=self._score, eta="-")
         if sys.stdout.isatty():
             self._bar.start()
@@ -59,11 +58,11 @@ class Display(Watcher):
         self._bar.update(self._task, completed=env_steps, description=name, score=self._score, eta=self._eta(env_steps))
 
     def logged(self, row: Row) -> None:
-        self._score = _score(row)
+        self._score = latest_return(row)
         parts = [f"step {row['env_steps']:,}/{self._config.steps:,}", f"return {self._score}"]
         if "model/holdout_mse" in row:
             parts += [f"model mse {row['model/holdout_mse']:.3g}", f"rollout {row['model/mean_rollout_length']:.1f}"]
-        say("  ".join([*parts, f"elapsed {_clock(row['times/total'])}", f"ETA {self._eta(row['env_steps'])}"]))
+        say("  ".join([*parts, f"elapsed {clock(row['times/total'])}", f"ETA {self._eta(row['env_steps'])}"]))
         self._marks = [*self._marks[-2:], (row["env_steps"], time.monotonic())]
 
     def finished(self, result: Result) -> None:
@@ -78,12 +77,4 @@ class Display(Watcher):
         if not self._marks or env_steps <= self._marks[0][0]:
             return "-"
         since_step, since_time = self._marks[0]
-        return _clock((self._config.steps - env_steps) * (time.monotonic() - since_time) / (env_steps - since_step))
-
-
-def _score(row: Row) -> str:
-    return "-" if row.get("eval/return_mean") is None else f"{row['eval/return_mean']:.1f}"
-
-
-def _clock(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds)))
+        return clock((self._config.steps - env_steps) * (time.monotonic() - since_time) / (env_steps - since_step))

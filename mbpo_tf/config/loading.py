@@ -94,6 +94,11 @@ def dotted_values(config: Config) -> dict[str, Any]:
     return _merge([config.model_dump()])
 
 
+def dotted_layer(layer: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested keys and shorthands as full dotted keys. An unknown key is an error."""
+    return _merge([layer])
+
+
 def parse_override(text: str) -> dict[str, Any]:
     key, equals, value = text.partition("=")
     if not equals or not key.strip():

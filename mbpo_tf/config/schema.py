@@ -235,10 +235,18 @@ class LogConfig(Section):
 
     gradient_norms: bool = False
     """Log the gradient norm of each network."""
+    q_bias_every: Count | None = 1
+    """Every nth epoch, measure the critics' normalised bias against Monte Carlo returns."""
+    q_bias_states: Annotated[int, _whole(1, 1_000_000), _Numeric] = 1000
+    """About how many states that measurement visits."""
+    exploration_every: Count | None = None
+    """Every nth epoch, save the critics' spread and the policy's width at 3000 real states."""
     trajectory_every: Count | None = None
     """Every nth epoch, save a real and an imagined trajectory from one state, as arrays and a plot."""
     trajectory_length: Annotated[int, _whole(1, 10_000), _Numeric] = 50
     """Steps in those trajectories."""
+    wandb_project: str | None = None
+    """Also log to this Weights & Biases project. Needs the `wandb` extra."""
 
 
 class Config(Section):

@@ -1,6 +1,7 @@
 """From an id to a gymnasium environment, with a remedy for each way that can fail."""
 
 import importlib
+import logging
 import re
 import warnings
 from collections.abc import Mapping
@@ -10,6 +11,8 @@ from typing import Any
 import gymnasium as gym
 
 from mbpo_tf.errors import InputError, did_you_mean, nearest, one_line
+
+logger = logging.getLogger(__name__)
 
 
 def import_user_module(name: str, key: str) -> ModuleType:
@@ -39,9 +42,17 @@ def make_env(env_id: str, kwargs: Mapping[str, Any]) -> gym.Env:
 
 
 def _make_quietly(name: str, kwargs: Mapping[str, Any]) -> gym.Env:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*is out of date")
-        return gym.make(name, **{"disable_env_checker": True, **kwargs})
+    import mujoco
+
+    # MuJoCo would print its remarks on gymnasium's model files, and leave them in a MUJOCO_LOG.TXT.
+    handler = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(logger.debug)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*(is out of date|is deprecated)")
+            return gym.make(name, **{"disable_env_checker": True, **kwargs})
+    finally:
+        mujoco.set_mju_user_warning(handler)
 
 
 def _can_make(name: str) -> bool:

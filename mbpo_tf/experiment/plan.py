@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 
 import gymnasium as gym
 import numpy as np
@@ -44,15 +45,18 @@ class Plan:
         self.eval_task.close()
 
 
-def make_plan(config: Config, env_factory: EnvFactory | None = None) -> Plan:
+def make_plan(config: Config, env_factory: EnvFactory | None = None, runs_here: bool = True) -> Plan:
     if not isinstance(config, Config):
         raise InputError(f"The config is a {type(config).__name__}. Make one with mbpo_tf.load_config(...).")
     config = revise(config, {"threads": config.threads or default_threads()})
     check_algorithm(config)
+    if config.log.wandb_project is not None and not find_spec("wandb"):
+        raise InputError("log.wandb_project needs wandb. Install the extra: pip install '.[wandb]'.")
     task, eval_task = _make_tasks(config, env_factory)
     layout = RowLayout(task.spaces.obs_dim, task.spaces.act_dim)
     memory = memory_need(config, layout)
-    check_memory(memory)
+    if runs_here:
+        check_memory(memory)
     _try_a_step(eval_task)
     termination = choose_termination(config.env.termination, task)
     return Plan(config, task, eval_task, env_factory is not None, layout, termination or never, memory)

@@ -83,11 +83,22 @@ def available_memory() -> float:
     return min(limits)
 
 
-def default_threads() -> int:
+def usable_cores() -> int:
     cores = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     for quota, period in _cgroup_settings("cpu.max"):
         cores += [math.ceil(int(quota) / int(period))] if quota.isdigit() else []
-    return min(*cores, MOST_DEFAULT_THREADS)
+    return min(cores)
+
+
+def default_threads() -> int:
+    return min(usable_cores(), MOST_DEFAULT_THREADS)
+
+
+def divide_machine(runs: int, memory_each: float, workers: int | None, threads: int | None) -> tuple[int, int]:
+    """Runs at a time and threads for each, where not given. Many thin runs do more work than a few wide ones."""
+    cores = usable_cores()
+    workers = max(min(runs, workers or int(min(cores // (threads or 1), available_memory() // memory_each))), 1)
+    return workers, threads or min(max(cores // workers, 1), MOST_DEFAULT_THREADS)
 
 
 def _cgroup_settings(*names: str) -> list[list[str]]:

@@ -19,6 +19,7 @@ from mbpo_tf.experiment.plan import EnvFactory, Plan, warn_of_pitfalls
 from mbpo_tf.training.metrics_log import Row
 from mbpo_tf.training.run_folder import RunFolder
 from mbpo_tf.training.stopping import StopRequest
+from mbpo_tf.training.wandb_log import wandb_callbacks
 
 Callback = Callable[[Row], object]
 
@@ -84,7 +85,9 @@ def run(
         watcher.planned(plan, folder)
         warn_of_pitfalls(plan)
         try:
-            rows = _drive(plan, folder, [callbacks] if callable(callbacks) else list(callbacks), stop, watcher)
+            with wandb_callbacks(plan.config, folder) as loggers:
+                listeners = [*loggers, *([callbacks] if callable(callbacks) else callbacks)]
+                rows = _drive(plan, folder, listeners, stop, watcher)
             folder.update_record(status="finished", env_steps=plan.config.steps)
         except BaseException as error:
             _record_and_raise(error, folder)

@@ -11,8 +11,8 @@ from mbpo_tf.errors import InputError
 from mbpo_tf.training.metrics_log import Row, read_metrics
 from mbpo_tf.training.run_folder import RunFolder
 
-# `killed`: it died without saying so. `unreadable`: its files are damaged, or from a newer version.
-Status = Literal["finished", "running", "stopped", "killed", "failed", "unreadable"]
+# `waiting`: a sweep has yet to start it. `killed`: it died without saying so. `unreadable`: damaged, or too new.
+Status = Literal["finished", "waiting", "running", "stopped", "killed", "failed", "unreadable"]
 
 
 @dataclass(frozen=True)

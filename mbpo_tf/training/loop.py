@@ -7,15 +7,17 @@ from typing import Any
 
 from mbpo_tf.config.schema import Config
 from mbpo_tf.envs.task import Task
+from mbpo_tf.seeding import Stream, generator
 from mbpo_tf.storage import State
 from mbpo_tf.training.averages import Averages
 from mbpo_tf.training.collection import Collector
+from mbpo_tf.training.diagnostics.q_bias import q_bias
 from mbpo_tf.training.evaluation import evaluate
 from mbpo_tf.training.health import q_warning
 from mbpo_tf.training.imagination import Imagination
 from mbpo_tf.training.learning import Learner
 from mbpo_tf.training.metrics_log import Row
-from mbpo_tf.training.schedule import is_epoch_end, is_logged
+from mbpo_tf.training.schedule import is_epoch_end, is_logged, is_nth_epoch
 from mbpo_tf.training.timing import PhaseTimer
 
 logger = logging.getLogger(__name__)
@@ -65,29 +67,35 @@ class Loop:
         self.timer.stamp("collect")
 
     def _log_row(self, cancelled: Callable[[], bool]) -> Row | None:
-        config, env_steps = self.config, self.env_steps
+        config, env_steps, agent = self.config, self.env_steps, self.learner.agent
+        t = env_steps - config.warmup_steps
+        epoch = max(t - 1, 0) // config.epoch_length
         evaluation = evaluate(
             self.eval_task,
-            self.learner.agent.actor(),
+            agent.actor(),
             config.eval.episodes,
             seed=config.seed,
             env_steps=env_steps,
             max_steps=config.eval.max_steps,
             cancelled=cancelled,
         )
+        bias = {}
+        if t > 0 and is_nth_epoch(epoch, config.log.q_bias_every):
+            rng = generator(config.seed, Stream.Q_BIAS, env_steps)
+            bias = q_bias(self.eval_task, agent, config.agent, config.log.q_bias_states, rng, cancelled)
         self.timer.stamp("evaluation")
-        if evaluation is None:
+        if evaluation is None or cancelled():
             return None
 
-        t = env_steps - config.warmup_steps
         critic_updates, actor_updates = self.learner.schedule.totals(t)
         row = {
-            "epoch": max(t - 1, 0) // config.epoch_length,
+            "epoch": epoch,
             "env_steps": env_steps,
             "episodes": self.collector.episodes,
             "critic_updates": critic_updates,
             "actor_updates": actor_updates,
             **_prefixed("eval", evaluation),
+            **_prefixed("q_bias", bias),
             **self.averages.means(),
             "pool/real_rows": len(self.collector.pool),
         }

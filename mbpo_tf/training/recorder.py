@@ -2,15 +2,16 @@
 
 from mbpo_tf.dynamics.files import save_model
 from mbpo_tf.seeding import Stream, generator
-from mbpo_tf.storage import State
+from mbpo_tf.storage import State, write_arrays
 from mbpo_tf.training.checkpoints import Checkpoints
+from mbpo_tf.training.diagnostics.exploration import exploration_arrays
+from mbpo_tf.training.diagnostics.trajectories import compare_trajectories, plot_trajectories
 from mbpo_tf.training.health import check_state
 from mbpo_tf.training.loop import Loop
 from mbpo_tf.training.metrics_log import MetricsLog, Row, read_metrics
 from mbpo_tf.training.policy import save_policy
 from mbpo_tf.training.run_folder import RunFolder
-from mbpo_tf.training.schedule import is_logged
-from mbpo_tf.training.trajectories import compare_trajectories, save_trajectories
+from mbpo_tf.training.schedule import is_logged, is_nth_epoch
 
 
 class Recorder:
@@ -51,7 +52,7 @@ class Recorder:
         check_state(state)
         if row:
             self.log.append(row)
-            self._save_trajectories(row["epoch"])
+            self._save_diagnostics(row["epoch"])
         save_policy(folder.policy, loop.learner.agent.actor(), self._task, loop.env_steps)
         # Half-way through a refit, the members are not yet at their best weights nor ranked.
         if loop.imagination and loop.imagination.fitter.is_settled:
@@ -71,13 +72,17 @@ class Recorder:
             path = self._folder.numbered_models / f"model_{number}.npz"
             save_model(path, loop.imagination.model.ensemble, self._task, loop.env_steps)
 
-    def _save_trajectories(self, epoch: int) -> None:
-        loop, log = self._loop, self._loop.config.log
-        if not (loop.imagination and loop.imagination.fitter.fits and log.trajectory_every):
-            return
-        if (epoch + 1) % log.trajectory_every == 0:
-            rng = generator(loop.config.seed, Stream.TRAJECTORY, loop.env_steps)
-            actor, model = loop.learner.agent.actor(), loop.imagination.model
-            arrays = compare_trajectories(loop.eval_task, actor, model, log.trajectory_length, rng)
+    def _save_diagnostics(self, epoch: int) -> None:
+        loop, config, agent = self._loop, self._loop.config, self._loop.learner.agent
+        name = f"step_{loop.env_steps}"
+        if is_nth_epoch(epoch, config.log.exploration_every):
+            rng = generator(config.seed, Stream.EXPLORATION, loop.env_steps)
+            arrays = exploration_arrays(agent, loop.collector.pool, config.agent.critic_groups, rng)
+            write_arrays(self._folder.exploration / f"{name}.npz", arrays)
+        if is_nth_epoch(epoch, config.log.trajectory_every) and loop.imagination and loop.imagination.fitter.fits:
+            rng = generator(config.seed, Stream.TRAJECTORY, loop.env_steps)
+            model, length = loop.imagination.model, config.log.trajectory_length
+            arrays = compare_trajectories(loop.eval_task, agent.actor(), model, length, rng)
+            write_arrays(self._folder.trajectories / f"{name}.npz", arrays)
             title = f"{loop.eval_task.name} after {loop.env_steps:,} real steps"
-            save_trajectories(self._folder.trajectories / f"step_{loop.env_steps}", arrays, title)
+            plot_trajectories(self._folder.trajectories / f"{name}.png", arrays, title)

@@ -29,6 +29,7 @@ class RunFolder:
         self.model = self.path / "model.npz"
         self.numbered_models = self.path / "models"
         self.trajectories = self.path / "trajectories"
+        self.exploration = self.path / "exploration"
         try:
             self.config.exists()
         except OSError as error:
@@ -62,21 +63,9 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep other processes out. The system drops the lock when this one ends, however it ends."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = (self.path / _LOCK).open("a")
-        except OSError as error:
-            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Use a folder that you can.") from None
-        with lock:
-            # Someone who is only looking holds the lock for an instant.
-            deadline = time.monotonic() + 0.3
-            while not _try_lock(lock, fcntl.LOCK_EX):
-                if time.monotonic() > deadline:
-                    raise InputError(f"Another process is training in {self.path}. Stop it, or let it finish.")
-                time.sleep(0.02)
-            for folder in (self.path, self.events, self.checkpoint, self.numbered_models, self.trajectories):
-                for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+        with exclusive(self.path / _LOCK, f"Another process is training in {self.path}. Stop it, or let it finish."):
+            for own in vars(self).values():
+                for leftover in own.glob(f".*{PARTIAL_SUFFIX}"):
                     leftover.unlink()
             yield
 
@@ -117,6 +106,24 @@ class RunFolder:
         now = datetime.now(UTC).isoformat(timespec="seconds")
         record = {"format_version": RUN_VERSION, "created": now, **self.read_record(), **changes, "updated": now}
         write_text(self.record, json.dumps(record, indent=2) + "\n")
+
+
+@contextmanager
+def exclusive(lock_file: Path, if_taken: str) -> Iterator[None]:
+    """Keep other processes out. The system drops the lock when this one ends, however it ends."""
+    try:
+        lock_file.parent.mkdir(parents=True, exist_ok=True)
+        lock = lock_file.open("a")
+    except OSError as error:
+        raise InputError(f"Cannot write to {lock_file.parent}: {error.strerror}. Use a folder that you can.") from None
+    with lock:
+        # Someone who is only looking holds the lock for an instant.
+        deadline = time.monotonic() + 0.3
+        while not _try_lock(lock, fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                raise InputError(if_taken)
+            time.sleep(0.02)
+        yield
 
 
 def _try_lock(file: TextIO, mode: int) -> bool:

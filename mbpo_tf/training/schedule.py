@@ -62,6 +62,10 @@ def is_epoch_end(config: Config, env_steps: int) -> bool:
     return t > 0 and t % config.epoch_length == 0
 
 
+def is_nth_epoch(epoch: int, every: int | None) -> bool:
+    return every is not None and (epoch + 1) % every == 0
+
+
 def is_logged(config: Config, env_steps: int) -> bool:
     """Whether the run's log has a row at this step."""
     return is_epoch_end(config, env_steps) or env_steps == config.steps

@@ -4,12 +4,25 @@ import math
 import signal
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from types import FrameType
-from typing import Any, Self
+from typing import Self
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 # A launcher may forward a Ctrl-C that the terminal already delivered; only a later one means "stop at once".
 SECONDS_BEFORE_FORCING = 2
+
+
+@contextmanager
+def signal_handlers_kept() -> Iterator[None]:
+    """Put the present handlers back afterwards."""
+    handlers = {number: signal.getsignal(number) for number in SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
 class StopRequest:
@@ -19,7 +32,7 @@ class StopRequest:
         self._deadline = math.inf if max_time is None else time.monotonic() + max_time
         self._signal: str | None = None
         self._signalled_at = math.inf
-        self._handlers: dict[signal.Signals, Any] = {}
+        self._exits = ExitStack()
 
     @property
     def reason(self) -> str | None:
@@ -27,12 +40,13 @@ class StopRequest:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._handlers = {number: signal.signal(number, self._catch) for number in SIGNALS}
+            self._exits.enter_context(signal_handlers_kept())
+            for number in SIGNALS:
+                signal.signal(number, self._catch)
         return self
 
     def __exit__(self, *_: object) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        self._exits.close()
 
     def _catch(self, number: int, frame: FrameType | None) -> None:
         if self._signal is None:

@@ -40,13 +40,8 @@ def compare_trajectories(
     }
 
 
-def save_trajectories(stem: Path, arrays: dict[str, np.ndarray], title: str) -> None:
-    """Write `stem.npz` and `stem.png`."""
+def plot_trajectories(path: Path, arrays: dict[str, np.ndarray], title: str) -> None:
     from matplotlib.figure import Figure  # takes half a second, and most runs plot nothing
-
-    stem.parent.mkdir(exist_ok=True)
-    with atomic_write(stem.with_suffix(".npz")) as file:
-        np.savez(file, allow_pickle=False, **arrays)
 
     panels = [("reward", arrays["real_rewards"], arrays["imagined_rewards"])]
     for index, pair in enumerate(zip(arrays["real_observations"].T, arrays["imagined_observations"].T, strict=True)):
@@ -62,5 +57,5 @@ def save_trajectories(stem: Path, arrays: dict[str, np.ndarray], title: str) -> 
     figure.suptitle(title, parse_math=False)
     figure.supxlabel("step", fontsize=10)
     figure.legend(lines, ["real", "imagined"], loc="outside lower right", ncols=2, frameon=False)
-    with atomic_write(stem.with_suffix(".png")) as file:
+    with atomic_write(path) as file:
         figure.savefig(file, format="png", dpi=100)

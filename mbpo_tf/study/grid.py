@@ -1,0 +1,107 @@
+"""A grid of settings, from the command line or a study file."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mbpo_tf.config.loading import dotted_layer, load_config
+from mbpo_tf.config.presets import CONFIGS
+from mbpo_tf.config.schema import Config
+from mbpo_tf.config.yaml_text import parse_yaml, read_yaml
+from mbpo_tf.errors import InputError, did_you_mean
+
+MAX_POINTS = 1000
+
+# Each config key's values. A key with one value is a plain setting.
+Axes = dict[str, list[Any]]
+
+
+class Point(NamedTuple):
+    settings: dict[str, Any]
+    """Its values on the axes that vary."""
+    config: Config
+
+
+def parse_axis(key: str, text: str) -> Axes:
+    """`1,5,20` is three values; `[20,150,1,15]` is one."""
+    pieces, depth, quote = [""], 0, ""
+    for character in text:
+        if quote or character in "'\"":
+            quote = "" if character == quote else quote or character
+        else:
+            depth += (character in "[{") - (character in "]}")
+        if character == "," and not depth and not quote:
+            pieces.append("")
+        else:
+            pieces[-1] += character
+    if not all(piece.strip() for piece in pieces):
+        raise InputError(f"{key}={text} has an empty value. Separate values by single commas, without spaces.")
+    return _axis(key, [parse_yaml(piece, f"the value of {key}") for piece in pieces])
+
+
+def _axis(key: str, values: list[Any]) -> Axes:
+    if len(values) == 1:
+        return {name: [value] for name, value in dotted_layer({key: values[0]}).items()}
+    names = list(dotted_layer({key: values[0]}))
+    return {key if isinstance(values[0], Mapping) or not names else names[0]: values}
+
+
+def read_study(name_or_path: str) -> Axes:
+    """A file's `base` and `grid`. The studies that ship in `configs/studies` also go by their bare names."""
+    shipped = {path.stem: path for path in (CONFIGS / "studies").glob("*.yaml")}
+    path = Path(name_or_path) if os.path.isfile(name_or_path) else shipped.get(name_or_path)  # noqa: PTH113
+    if path is None:
+        hint = did_you_mean(name_or_path, shipped, f"Give a file, or one of {', '.join(sorted(shipped))}.")
+        raise InputError(f"There is no study {name_or_path}. {hint}")
+    study = {part: content or {} for part, content in read_yaml(path).items()}
+    if study.pop("format_version", 1) != 1:
+        raise InputError(f"{path} has a format version that this mbpo-tf does not read. Upgrade mbpo-tf.")
+    if not study.keys() <= {"base", "grid"} or not all(isinstance(part, dict) for part in study.values()):
+        raise InputError(
+            f"{path} is not a study. Put fixed keys under `base:` and lists of values under `grid:`; "
+            "a plain config goes after --config."
+        )
+    return {key: [value] for key, value in dotted_layer(study.get("base", {})).items()} | {
+        name: values
+        for key, listed in dotted_layer(study.get("grid", {})).items()
+        for name, values in _axis(key, _values(path, key, listed)).items()
+    }
+
+
+def _values(path: Path, key: str, listed: Any) -> list[Any]:
+    if not isinstance(listed, list) or not listed:
+        raise InputError(f"In {path}, {key} under `grid:` is not a list of values. Write it as [a, b].")
+    return listed
+
+
+def grid_points(axes: Axes, config_file: str | None) -> list[Point]:
+    """Every combination, with seeds changing slowest, so that a study cut short has seen every setting."""
+    count = math.prod(map(len, axes.values()))
+    if count > MAX_POINTS:
+        raise InputError(f"The grid has {count:,} points, over the limit of {MAX_POINTS:,}. Split it into sweeps.")
+    keys = sorted(axes, key=lambda key: key != "seed")
+    points: dict[str, Point] = {}
+    for values in itertools.product(*(axes[key] for key in keys)):
+        chosen = dict(zip(keys, values, strict=True))
+        settings = {key: chosen[key] for key in axes if len(axes[key]) > 1}
+        try:
+            point = Point(settings, load_config(config_file, chosen))
+        except InputError as error:
+            raise at_point(settings, error) from None
+        if points.setdefault(point.config.model_dump_json(), point) is not point:
+            raise InputError(
+                f"The point {describe(settings.items())} is in the grid twice. "
+                "Remove the repeat; a value that is a list needs its brackets, as in agent.hidden=[64,64]."
+            )
+    return list(points.values())
+
+
+def describe(settings: Iterable[tuple[str, Any]]) -> str:
+    return " ".join(f"{key}={str(value).replace(' ', '')}" for key, value in settings)
+
+
+def at_point(settings: Mapping[str, Any], error: InputError) -> InputError:
+    return InputError(f"At {describe(settings.items())}: {error}") if settings else error

@@ -1,0 +1,1 @@
+"""Measurements that look at a run without changing it."""

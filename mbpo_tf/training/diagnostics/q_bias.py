@@ -1,0 +1,78 @@
+"""REDQ's normalised Q bias (Chen et al. 2021, section 3): the critics against Monte Carlo returns."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from mbpo_tf.agents.interface import Agent
+from mbpo_tf.config.schema import AgentConfig
+from mbpo_tf.envs.task import EnvironmentFault, Task
+
+# A return counts as complete once the steps that it lacks would weigh less than this.
+TAIL_WEIGHT = 0.01
+LONGEST_TAIL = 5000
+
+
+class Episode(NamedTuple):
+    obs: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminated: bool
+
+
+def tail_length(discount: float) -> float:
+    if discount in (0, 1):
+        return math.inf if discount else 0
+    return math.ceil(math.log(TAIL_WEIGHT) / math.log(discount))
+
+
+def soft_returns(rewards: np.ndarray, bonuses: np.ndarray, discount: float) -> np.ndarray:
+    """What Q(s, a) stands for: the entropy bonus counts from the next state on, since a itself is given."""
+    returns, next_value = np.empty(len(rewards)), 0.0
+    for step in reversed(range(len(rewards))):
+        returns[step] = rewards[step] + discount * next_value
+        next_value = returns[step] + bonuses[step]
+    return returns
+
+
+def q_bias(
+    task: Task, agent: Agent, config: AgentConfig, states: int, rng: np.random.Generator, cancelled: Callable[[], bool]
+) -> dict[str, float | None]:
+    """Mean and std of (Q − return) / |mean return| over about `states` states of the sampled policy."""
+    tail, errors, returns, visited = tail_length(config.discount), [], [], 0
+    while visited < states and not cancelled():
+        wanted = min(task.time_limit or states, states)
+        episode = _play(task, agent, wanted + int(min(tail, LONGEST_TAIL)), rng, cancelled)
+        visited += len(episode.rewards[:wanted])
+        complete = int(max(min(wanted, len(episode.rewards) - (0 if episode.terminated else tail)), 0))
+        bonuses = agent.entropy_bonuses(episode.obs, rng)
+        returns.append(soft_returns(config.reward_scale * episode.rewards, bonuses, config.discount)[:complete])
+        errors.append(agent.q_values(episode.obs, episode.actions).mean(axis=0)[:complete] - returns[-1])
+    if not any(each.any() for each in returns):
+        return {"mean": None, "std": None, "true_q": None}
+    true_q = np.concatenate(returns).mean()
+    normalised = np.concatenate(errors) / abs(true_q)
+    return {"mean": float(normalised.mean()), "std": float(normalised.std()), "true_q": float(true_q)}
+
+
+def _play(task: Task, agent: Agent, steps: int, rng: np.random.Generator, cancelled: Callable[[], bool]) -> Episode:
+    """The critics bootstrap through the time limit, so this plays on past it, as far as the task allows."""
+    actor, obs = agent.actor(), task.reset(int(rng.integers(2**31 - 1)))
+    transitions: list[tuple[np.ndarray, np.ndarray, float]] = []
+    limit = task.time_limit or math.inf
+    while len(transitions) < steps:
+        action = actor.act(obs, rng)
+        try:
+            next_obs, reward, terminated, truncated = task.step(action)
+        except EnvironmentFault:
+            if len(transitions) < limit:
+                raise
+            break
+        transitions.append((obs, action, reward))
+        if terminated or (truncated and len(transitions) < limit) or cancelled():
+            break
+        obs = next_obs
+    all_obs, actions, rewards = map(np.array, zip(*transitions, strict=True))
+    return Episode(all_obs, actions, rewards, terminated)
