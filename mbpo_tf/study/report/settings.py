@@ -1,0 +1,107 @@
+"""Which config keys make a setting, which of them a study varies, and how they read in a label."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from mbpo_tf.config.loading import dotted_values, load_config
+from mbpo_tf.config.schema import Config
+
+Settings = Mapping[str, Any]
+
+UTD = "agent.critic_utd"
+MAX_LABEL_KEYS = 4
+_IGNORED = ("format_version", "seed", "out", "threads", "env.id")
+_RECIPE = ("algo", "preset")
+_SHORT_NAMES = {UTD: "UTD", "agent.actor_utd": "actor UTD", "rollout.real_ratio": "real ratio"}
+
+
+def settings_of(config: Config) -> dict[str, Any]:
+    """What two runs on one task must share to be seeds of one setting, as JSON values."""
+    values = dotted_values(config)
+    kept = {key: value for key, value in values.items() if key not in _IGNORED and not key.startswith("log.")}
+    return dict(json.loads(json.dumps(kept)))
+
+
+def identity(settings: Settings, keys: Iterable[str]) -> tuple[tuple[int, float, str], ...]:
+    """A hashable value that sorts numbers by size, before everything else. `env.kwargs` may lack a key."""
+    return tuple(
+        (0, settings[key], "") if _is_number(settings.get(key)) else (1, 0, value_text(settings, key)) for key in keys
+    )
+
+
+def varied_keys(runs: Sequence[tuple[str, Config]]) -> list[str]:
+    """The keys that tell the settings of (task, config) pairs apart, less those that follow from algo and preset."""
+    settings = [settings_of(config) for _, config in runs]
+    recipes = [_recipe(config.env.id, config.algo, config.preset) for _, config in runs]
+    tasks = [task for task, _ in runs]
+
+    def is_varied(key: str) -> bool:
+        values = [identity(each, [key]) for each in settings]
+        if key == "steps" or key.startswith("env."):
+            # Giving each task its own length and arguments still makes one setting.
+            differs = len(set(zip(tasks, values, strict=True))) > len(set(tasks))
+        else:
+            differs = len(set(values)) > 1
+        return differs and (key in _RECIPE or values != [identity(recipe, [key]) for recipe in recipes])
+
+    keys = dict.fromkeys([*_RECIPE, UTD, *(key for each in settings for key in each)])
+    return list(filter(is_varied, keys))
+
+
+def labels(all_settings: Sequence[Settings], keys: Sequence[str]) -> list[str]:
+    """Equal for two settings exactly if they agree on `keys`. Of many keys they name only enough for that."""
+    named = keys if len(keys) <= MAX_LABEL_KEYS else _telling_keys(all_settings, keys)
+    rest = f" (+{len(keys) - len(named)} more)" if len(named) < len(keys) else ""
+    return [", ".join(_phrase(settings, key) for key in named or ["algo"]) + rest for settings in all_settings]
+
+
+def value_text(settings: Settings, key: str) -> str:
+    """Different values never read alike."""
+    if key not in settings:
+        return "unset"
+    value = settings[key]
+    if _is_number(value):
+        return repr(value).removesuffix(".0")
+    if isinstance(value, str) and value.isidentifier() and value not in ("true", "false", "null", "unset"):
+        return value
+    return printable(json.dumps(value, separators=(",", ":"), ensure_ascii=False, sort_keys=True))
+
+
+def printable(text: object) -> str:
+    """Control characters, and the undecodable bytes of a file name, as escapes."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
+
+
+def _telling_keys(all_settings: Sequence[Settings], keys: Sequence[str]) -> list[str]:
+    def distinct(chosen: Sequence[str]) -> int:
+        return len({identity(settings, chosen) for settings in all_settings})
+
+    telling: list[str] = []
+    for key in keys:
+        if distinct([*telling, key]) > distinct(telling):
+            telling.append(key)
+    return telling
+
+
+def _phrase(settings: Settings, key: str) -> str:
+    text = value_text(settings, key)
+    if key == "algo":
+        return text.upper()
+    if key == "preset":
+        return f"{text} preset"
+    if key == "steps":
+        return f"{settings[key]:,} steps"
+    if key == "rollout.real_ratio" and settings[key] == 1:
+        return "no model"
+    return f"{_SHORT_NAMES[key]} {text}" if key in _SHORT_NAMES else f"{printable(key)}={text}"
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and value == value  # NaN cannot be sorted
+
+
+@cache
+def _recipe(env: str | None, algo: str, preset: str) -> Settings:
+    return settings_of(load_config(env=env, algo=algo, preset=preset))

@@ -1,0 +1,147 @@
+"""The report's tables as plain text cells, for the page and the terminal."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mbpo_tf.study.report.grouping import Group, Study, comparisons
+from mbpo_tf.study.report.published import PublishedCurve
+from mbpo_tf.study.report.settings import printable, value_text
+from mbpo_tf.study.report.shipped_seeds import ShippedSeeds, verdict
+from mbpo_tf.study.report.statistics import CONFIDENCE, Estimate
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: list[list[str]]
+
+
+def score_table(groups: Sequence[Group]) -> Table:
+    level = f"[{CONFIDENCE:.0%} interval]"
+    rows = [
+        [
+            group.label,
+            str(len(group.scores)),
+            _score(group.mean),
+            _score(group.interquartile_mean),
+            _window(group),
+            _left_out(group),
+        ]
+        for group in groups
+    ]
+    return Table(["Setting", "Seeds", f"Mean {level}", f"IQM {level}", "Final window", "Left out"], rows)
+
+
+def probability_table(groups: Sequence[Group]) -> Table:
+    cells = {(first.label, second.label): _chance(chance) for first, second, chance in comparisons(groups)}
+    labels = [group.label for group in groups]
+    rows = [[row, *(cells.get((row, column), "") for column in labels)] for row in labels]
+    return Table(["Row beats column", *labels], rows)
+
+
+def published_table(curves: Sequence[PublishedCurve], last_step: int) -> Table:
+    """Each curve's last figure up to `last_step`, or else its first."""
+    rows = []
+    for curve in curves:
+        index = max(sum(step <= last_step for step in curve.steps) - 1, 0)
+        figure = f"{curve.mean[index]:,} ± {curve.std[index]:,}"
+        is_drawn = "yes" if curve.steps[0] <= last_step else "no: it starts after these runs end"
+        rows.append([curve.method, curve.task, f"{curve.steps[index]:,}", figure, is_drawn])
+    return Table(["Method", "Task version", "Real steps", "Return ± std", "Drawn"], rows)
+
+
+def run_table(groups: Sequence[Group], shipped: Sequence[ShippedSeeds]) -> Table:
+    rows = [
+        [
+            entry.name,
+            group.label,
+            str(entry.config.seed),
+            printable(entry.run.status),
+            f"{entry.last_step:,} of {entry.config.steps:,}",
+            _number(entry.returns[max(entry.returns)]) if entry.returns else "none",
+            "none" if entry.score is None else _number(entry.score),
+            verdict(entry, shipped),
+            " ".join(entry.notes),
+        ]
+        for group in groups
+        for entry in group.entries
+    ]
+    return Table(["Run", "Setting", "Seed", "Status", "Steps", "Last return", "Score", "Shipped seeds", "Notes"], rows)
+
+
+def settings_table(study: Study) -> Table:
+    by_label = {group.label: group.settings for group in study.groups}
+    rows = [[printable(key), *(value_text(settings, key) for settings in by_label.values())] for key in study.keys]
+    return Table(["Key", *by_label], rows)
+
+
+def unreadable_table(study: Study) -> Table:
+    return Table(["Run", "Cause"], [[printable(run.path), printable(run.message)] for run in study.unreadable])
+
+
+def census(study: Study) -> str:
+    """How many runs there are, and how many of them have a score."""
+    scored = sum(len(group.scores) for group in study.groups)
+    total = len(study.entries) + len(study.unreadable)
+    left_out = _reasons(study.groups) + Counter(unreadable=len(study.unreadable))
+    return f"Runs with a score: {scored} of {total}." + (f" Left out: {_listed(left_out)}." if left_out else "")
+
+
+def terminal_summary(study: Study) -> str:
+    lines = []
+    for task, groups in study.tasks.items():
+        table = score_table(groups)
+        rows = [[row[index] for index in (0, 1, 2, 4)] for row in (table.header, *table.rows)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines += [task, *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)]
+    return "\n".join([*lines, census(study)])
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _score(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return "none"
+    interval = ", ".join(map(_number, estimate.interval)) if estimate.interval else "too few seeds"
+    return f"{_number(estimate.value)} [{interval}]"
+
+
+def _chance(estimate: Estimate) -> str:
+    if estimate.interval is None:
+        return f"{estimate.value:.2f} [too few seeds]"
+    if estimate.value in (0, 1):
+        # Every resample then agrees, and [1.00, 1.00] would claim a certainty that few seeds cannot give.
+        return f"{estimate.value:.2f} [no overlap]"
+    return f"{estimate.value:.2f} [{estimate.interval[0]:.2f}, {estimate.interval[1]:.2f}]"
+
+
+def _window(group: Group) -> str:
+    first = group.entries[0]
+    text = f"last {first.window:,} of {first.config.steps:,} steps"
+    counts = sorted({len(entry.final_returns) for entry in group.entries if entry.score is not None})
+    if not counts:
+        return text
+    return f"{text}, {' or '.join(map(str, counts))} evaluation{'' if counts == [1] else 's'}"
+
+
+def _left_out(group: Group) -> str:
+    return _listed(_reasons([group]))
+
+
+def _reasons(groups: Sequence[Group]) -> Counter[str]:
+    reasons: Counter[str] = Counter()
+    for entry in (entry for group in groups for entry in group.entries if entry.score is None):
+        if entry.run.status != "finished":
+            reasons[printable(entry.run.status)] += 1
+        elif not entry.is_complete:
+            reasons["with an incomplete log"] += 1
+        else:
+            reasons["repeating a seed" if entry.is_repeat else "not evaluated"] += 1
+    return reasons
+
+
+def _listed(reasons: Counter[str]) -> str:
+    return ", ".join(f"{count} {reason}" for reason, count in reasons.items())
