@@ -1,0 +1,65 @@
+"""Run folders with made-up logs, written without training."""
+
+import json
+import math
+import random
+
+from mbpo_tf.config.loading import config_text, load_config
+from mbpo_tf.training.run_folder import RunFolder
+
+
+def write_run(path, returns=None, *, overrides=None, status="finished", until=None, record=None, edit=None, **flags):
+    """`returns` is a number, or a function of the real step; `edit` may change each row. `flags` go to the config."""
+    config = load_config(None, overrides or {}, **{"env": "HalfCheetah-v4", "steps": 10_000, **flags})
+    folder = RunFolder(path)
+    folder.path.mkdir(parents=True)
+    folder.config.write_text(config_text(config))
+    folder.record.write_text(json.dumps({"format_version": 1, "status": status, **(record or {})}))
+    rows = [row for row in _rows(config) if until is None or row["env_steps"] <= until]
+    for row in rows:
+        if returns is not None:
+            row["eval/return_mean"] = returns(row["env_steps"]) if callable(returns) else returns
+        if edit:
+            edit(row)
+    folder.metrics.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return folder.path
+
+
+def write_utd_study(root):
+    for utd in (1, 5, 20):
+        for real_ratio in (0.05, 1):
+            for seed in range(3):
+                overrides = {"rollout.real_ratio": real_ratio}
+                write_run(root / f"utd{utd}-real{real_ratio}-seed{seed}", overrides=overrides, utd=utd, seed=seed)
+    return root
+
+
+def _rows(config):
+    """Plausible curves, in rows as wide as real ones."""
+    utd = config.agent.critic_utd
+    noise = random.Random(f"{config.seed} {utd} {config.uses_model}")
+    pace = noise.uniform(0.7, 1.3) * math.sqrt(utd) * (1 if config.uses_model else 0.4)
+    first = config.warmup_steps + config.epoch_length
+    total = 0
+    for epoch, step in enumerate([*range(first, config.steps, config.epoch_length), config.steps]):
+        t = step - config.warmup_steps
+        times = {"collect": 2, "updates": 5 * utd, "evaluation": 1, "checkpoint": 0.5}
+        times |= {"model_fit": 60, "rollouts": 4} if config.uses_model else {"model_fit": 0, "rollouts": 0}
+        total += sum(times.values())
+        row = {
+            "epoch": epoch,
+            "env_steps": step,
+            "critic_updates": int(t * utd),
+            "eval/return_mean": 9000 * (1 - math.exp(-pace * t / 1e5)) - 300 + noise.gauss(0, 60),
+            "q_bias/mean": 0.1 * math.log(1 + utd) * noise.uniform(0.8, 1.2) * (0.3 if config.uses_model else 1),
+            "q_bias/std": noise.uniform(0.2, 0.3) * math.sqrt(utd),
+            **{f"agent/other_{index}": noise.random() for index in range(18)},
+            **{f"times/{phase}": seconds for phase, seconds in times.items()},
+            "times/epoch": sum(times.values()),
+            "times/total": total,
+            "times/cpu_total": total,
+        }
+        if config.uses_model:
+            error = noise.uniform(0.8, 1.2) * 2000 / step
+            row |= {"model/holdout_mse": error, "model/fresh_mse": error * (2 + pace)}
+        yield row

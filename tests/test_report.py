@@ -1,0 +1,190 @@
+"""`mbpo report` as a user runs it."""
+
+import csv
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fake_runs import write_run, write_utd_study
+
+from mbpo_tf.cli import main
+from mbpo_tf.errors import InputError
+from mbpo_tf.study.report.canvas import Canvas, report_look
+from mbpo_tf.study.report.curve_figures import RETURN_FIGURES, draw_curves
+from mbpo_tf.study.report.folder import LISTING, replace_report
+from mbpo_tf.study.report.grouping import read_study
+from mbpo_tf.study.report.styles import setting_styles
+
+FIGURES = [
+    *("return_vs_steps", "return_vs_updates", "return_vs_time", "return_vs_utd"),
+    *("model_error", "q_bias", "time_per_phase"),
+]
+
+
+@pytest.fixture
+def report(tmp_path, monkeypatch, capsys):
+    """The command in this process and a scratch folder: (status, stdout, stderr)."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["mbpo", "report", *arguments])
+        return main.mbpo(), *capsys.readouterr()
+
+    return call
+
+
+def imports_of(*arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "mbpo_tf", "report", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    return {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+
+
+def csv_rows(path):
+    with Path(path).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_utd_study_gives_every_file_without_tensorflow_and_without_touching_the_runs(tmp_path):
+    runs, out = write_utd_study(tmp_path / "runs"), tmp_path / "new" / "report"
+    before = contents(runs)
+    imported = imports_of(runs, "--out", out)
+    assert "matplotlib" in imported
+    assert "tensorflow" not in imported
+    assert contents(runs) == before
+    for name in FIGURES:
+        assert (out / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert (out / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+
+    page = (out / "index.html").read_text(encoding="utf-8")
+    assert re.findall(r'src="([^,"]*)', page) == ["data:image/png;base64"] * len(FIGURES)
+    assert all((out / target).is_file() for target in re.findall(r'href="([^"]*)', page))
+    for text in ("last 1,000 of 10,000 steps", "HalfCheetah-v2", "1,769 ± 387", "Janner et al. (2019)"):
+        assert text in page
+
+    summary, scores = csv_rows(out / "summary.csv"), np.load(out / "scores.npz")
+    assert [row["setting"] for row in summary] == [
+        f"UTD {utd}, {model}" for utd in (1, 5, 20) for model in ("real ratio 0.05", "no model")
+    ]
+    for row in summary:
+        seeds = scores[row["setting"]]
+        assert seeds.shape == (int(row["seeds"]), 1) == (3, 1)
+        written = [float(row[column]) for column in ("mean", "mean_low", "mean_high")]
+        assert written == pytest.approx([seeds.mean(), seeds.min(), seeds.max()])
+    assert len(csv_rows(out / "comparisons.csv")) == 6 * 5
+
+
+def test_help_is_light():
+    imported = imports_of("--help")
+    assert "argparse" in imported
+    assert not imported & {"numpy", "matplotlib"}
+
+
+def test_a_two_factor_grid_takes_colour_from_utd_and_dashes_from_the_other(tmp_path):
+    styles = setting_styles(read_study([write_utd_study(tmp_path)]))
+    with_model, without = (
+        [styles[f"UTD {utd}, {model}"] for utd in (1, 5, 20)] for model in ("real ratio 0.05", "no model")
+    )
+    assert [style.color for style in with_model] == [style.color for style in without]
+    assert len({style.color for style in without}) == 3
+    assert {style.dashes for style in with_model} == {"-"}
+    assert "-" not in {style.dashes for style in without}
+
+
+def test_an_unfinished_run_is_drawn_apart_from_the_mean(tmp_path, monkeypatch):
+    write_run(tmp_path / "0", 10, seed=0)
+    write_run(tmp_path / "1", 30, seed=1)
+    write_run(tmp_path / "2", 900, seed=2, status="stopped", until=7000)
+    drawn = {}
+    monkeypatch.setattr(Canvas, "render", lambda canvas, *legends, credits: drawn.update(locals()))
+    study = read_study([tmp_path])
+    with report_look():
+        draw_curves(RETURN_FIGURES[0], study, setting_styles(study))
+    lines = [(line.get_linestyle(), list(line.get_ydata())) for line in drawn["canvas"].panels[0].lines]
+    assert lines[:3] == [("-", [20] * 5), (":", [900] * 2), ("-", [1769])]
+    assert list(drawn["legends"][1]) == ["unfinished run, not averaged", "MBPO, published (v2 task), ± std"]
+    assert "Janner" in next(iter(drawn["credits"]))
+
+
+def test_one_unfinished_run_has_figures_and_says_why_the_others_are_missing(report):
+    write_run("run", 77, algo="sac", status="running", until=6000, edit=lambda row: row.update({"q_bias/std": None}))
+    status, stdout, _ = report("run")
+    assert status == 0
+    assert "0 of 1. Left out: 1 killed" in stdout
+    assert {path.stem for path in Path("report").glob("*.png")} == set(FIGURES) - {"return_vs_utd", "model_error"}
+    page = Path("report/index.html").read_text(encoding="utf-8")
+    for text in ("6,000 of 10,000", "<td>77</td>", "Model error: No run has logged", "scores.npz is left out"):
+        assert text in page
+
+
+def test_a_run_with_an_empty_log_is_listed(report):
+    write_run("run", status="failed", until=0, record={"message": "Out of memory."})
+    assert report("run")[0] == 0
+    assert "Out of memory." in Path("report/index.html").read_text(encoding="utf-8")
+    assert not list(Path("report").glob("*.png"))
+
+
+def test_names_and_values_stay_text(report):
+    def returns_only(row):
+        for key in set(row) - {"env_steps", "eval/return_mean"}:
+            del row[key]
+
+    nasty = r"<script>$\nope{$"
+    for name, value in (("=1+1", nasty), (os.fsdecode(b"@\xff"), "名")):
+        record = {"task": f"-{nasty}", "message": f"+{nasty}"}
+        write_run(name, -5, env=None, overrides={"env.kwargs.x": value}, record=record, edit=returns_only)
+    assert report(".")[::2] == (0, "")
+    page = Path("report/index.html").read_text(encoding="utf-8")
+    assert "<script" not in page
+    assert r"+&lt;script&gt;$\nope{$" in page
+    first, second = csv_rows("report/runs.csv")
+    assert (first["run"], second["run"]) == ("'=1+1", r"'@\udcff")
+    assert (first["task"], first["notes"], first["score"]) == (f"'-{nasty} (factory)", f"'+{nasty}", "-5.0")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("", "required: DIR"),
+        ("missing", "no folder at missing"),
+        ("run empty", "no runs in empty"),
+        ("damaged", "No run can be read"),
+        ("run --window 0", "whole number of at least 1"),
+        ("run --out run/config.yaml", "is a file"),
+        ("run --out run/config.yaml/below", "Cannot write the report"),
+    ],
+)
+def test_bad_input_exits_2_and_writes_nothing(report, tmp_path, line, message):
+    write_run("run", until=0)
+    (write_run("damaged") / "config.yaml").write_text("agent: [")
+    Path("empty").mkdir()
+    before = contents(tmp_path)
+    status, stdout, stderr = report(*line.split())
+    assert (status, stdout) == (2, "")
+    assert message in stderr
+    assert contents(tmp_path) == before
+
+
+def test_a_report_replaces_its_own_files_and_no_others(tmp_path):
+    out = tmp_path / "out"
+    replace_report(out, {"index.html": b"old", "q_bias.png": b"old"})
+    for path in (out / "summary.csv", tmp_path / "outside"):
+        path.write_text("mine")
+    with (out / LISTING).open("a") as listing:
+        listing.write("../outside\n")
+
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=r"summary\.csv is not from an earlier report"):
+        replace_report(out, {"index.html": b"new", "summary.csv": b"new"})
+    assert contents(tmp_path) == before
+
+    replace_report(out, {"index.html": b"new"})
+    left = {path.name: content for path, content in contents(tmp_path).items()}
+    assert left == {"index.html": b"new", "summary.csv": b"mine", "outside": b"mine", LISTING: b"index.html\n"}
