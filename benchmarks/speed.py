@@ -38,7 +38,7 @@ def our_jobs(threads: int) -> dict:
 
     def sac() -> None:
         for _ in range(STEPS_PER_JOB):
-            loop.learner.update(next(clock))
+            loop.learner.update(next(clock), imagination.real_ratio)
 
     def ensemble() -> None:
         batches = rng.integers(len(real), size=(STEPS_PER_CALL, config.model.num_networks, BATCH))

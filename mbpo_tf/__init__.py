@@ -11,14 +11,26 @@ from mbpo_tf.version import __version__
 
 if TYPE_CHECKING:
     from mbpo_tf.config.loading import load_config
+    from mbpo_tf.experiment.pretrained import load_dynamics
     from mbpo_tf.experiment.running import resume, train
     from mbpo_tf.training.policy import load_policy
 
-__all__ = ["InputError", "Interrupted", "TrainingError", "__version__", "load_config", "load_policy", "resume", "train"]
+__all__ = [
+    "InputError",
+    "Interrupted",
+    "TrainingError",
+    "__version__",
+    "load_config",
+    "load_dynamics",
+    "load_policy",
+    "resume",
+    "train",
+]
 
 # Loaded on first use, so that `--help` does not wait for NumPy and gymnasium.
 _HOMES = {
     "load_config": "mbpo_tf.config.loading",
+    "load_dynamics": "mbpo_tf.experiment.pretrained",
     "load_policy": "mbpo_tf.training.policy",
     "resume": "mbpo_tf.experiment.running",
     "train": "mbpo_tf.experiment.running",

@@ -26,6 +26,9 @@ class Stream(IntEnum):
     TRAJECTORY = 12
     Q_BIAS = 13
     EXPLORATION = 14
+    TERMINAL_WEIGHTS = 15
+    TERMINAL_BATCH = 16
+    ASSESSMENT = 17
 
 
 def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -51,6 +52,21 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     path.parent.mkdir(exist_ok=True)
     with atomic_write(path) as file:
         np.savez(file, allow_pickle=False, **arrays)
+
+
+def save_figure(path: Path, figure: Any) -> None:
+    """A matplotlib figure, in the format of the path's suffix."""
+    with atomic_write(path) as file:
+        figure.savefig(file, format=path.suffix[1:], dpi=100)
+
+
+def make_folder(path: Path) -> None:
+    """For a folder that the user chose."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path).close()
+    except OSError as error:
+        raise InputError(f"Cannot write to {path}: {error.strerror}. Use a folder that you can.") from None
 
 
 def check_version(path: Path, found: object, newest: int) -> None:

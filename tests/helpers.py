@@ -85,6 +85,10 @@ def tensorboard_scalars(folder, tag):
     return [(event.step, event.value) for event in events.Scalars(tag)]
 
 
+def swish(x):
+    return x * (1 + np.tanh(x / 2)) / 2
+
+
 def mlp(arrays, x, activation=lambda x: np.maximum(x, 0)):
     """A float64 forward pass through saved weights, written apart from the library's."""
     layers = sum(name.startswith("kernel") for name in arrays)

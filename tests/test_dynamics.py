@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
 
-from helpers import assert_same_arrays, mlp
+from helpers import assert_same_arrays, mlp, swish
 from mbpo_tf.config.schema import ModelConfig, RolloutConfig
 from mbpo_tf.data.pool import Pool
 from mbpo_tf.data.rows import Batch, RowLayout
-from mbpo_tf.dynamics.ensemble import Ensemble, EnsembleShape
+from mbpo_tf.dynamics.ensemble import Ensemble
+from mbpo_tf.dynamics.files import EnsembleShape
 from mbpo_tf.dynamics.fitting import Fitter, Split
 from mbpo_tf.dynamics.model_env import ModelEnv, ModelStep
-from mbpo_tf.envs.termination import never
+from mbpo_tf.envs.rules import never
 from mbpo_tf.networks.backend import tf
 from mbpo_tf.training.rollouts import roll_out, start_positions
 
@@ -50,7 +51,7 @@ def test_the_loss_is_the_papers():
     fitter.ensemble.inputs.fit(inputs[0])
     network = fitter.ensemble.state()["network"]
     standardised = (inputs - inputs[0].mean(0)) / inputs[0].std(0)
-    mean, v = np.split(mlp(network, standardised, lambda x: x / (1 + np.exp(-x))), 2, axis=-1)
+    mean, v = np.split(mlp(network, standardised, swish), 2, axis=-1)
     v = 0.5 - np.logaddexp(0, 0.5 - v)
     v = -10 + np.logaddexp(0, v + 10)
     decay = sum(d * (network[f"kernel_{i}"] ** 2).sum() / 2 for i, d in enumerate([2.5e-5, 5e-5, 7.5e-5, 7.5e-5, 1e-4]))
@@ -173,7 +174,7 @@ def test_a_terminal_row_is_stored_but_not_continued_and_nan_is_dropped():
     rows = LAYOUT.split(pool.rows())
     assert rows.obs[:, 0].tolist() == [1, 2, 5, 8, 1, 4, 3]
     assert rows.terminal.tolist() == [1, 0, 0, 0, 1, 0, 0]
-    assert counts == {"stored": 7, "non_finite": 1}
+    assert counts == {"stored": 7, "non_finite": 1, "disputed": 0}
 
 
 def test_repeated_rollouts_share_their_start_states():

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from mbpo_tf import InputError
+from mbpo_tf.config.schema import EnvConfig
 from mbpo_tf.data.pool import Pool
 from mbpo_tf.data.rows import RowLayout
 from mbpo_tf.envs.making import make_env
+from mbpo_tf.envs.rules import choose_rules
 from mbpo_tf.envs.task import Task
-from mbpo_tf.envs.termination import choose_termination
 from mbpo_tf.training.collection import Collector
 from mbpo_tf.training.evaluation import evaluate
 
@@ -88,7 +89,9 @@ def test_evaluation_always_ends(env_id, cut, length):
 
 
 def test_a_users_rule_sees_actions_in_the_environments_units():
-    rule = choose_termination("toy_tasks:pushes_hard", Task(make_env("toy_tasks:Line-v0", {})))
+    rule = choose_rules(
+        EnvConfig(termination="toy_tasks:pushes_hard"), Task(make_env("toy_tasks:Line-v0", {}))
+    ).termination
     obs = np.zeros((2, 1))
     assert rule(obs, np.array([[0.4], [0.6]]), obs).tolist() == [False, True]
 
@@ -104,4 +107,4 @@ def test_a_users_rule_sees_actions_in_the_environments_units():
 )
 def test_a_bad_rule_is_refused_before_training(choice, message):
     with pytest.raises(InputError, match=message):
-        choose_termination(choice, Task(make_env("toy_tasks:Line-v0", {})))
+        choose_rules(EnvConfig(termination=choice), Task(make_env("toy_tasks:Line-v0", {})))

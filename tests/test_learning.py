@@ -3,6 +3,8 @@
 import pytest
 
 import mbpo_tf
+from mbpo_tf.envs.making import make_env
+from toy_tasks import AWKWARD
 
 pytestmark = pytest.mark.slow
 
@@ -19,3 +21,28 @@ def test_the_paper_recipe_balances_the_inverted_pendulum_within_6000_steps(seed)
     config = mbpo_tf.load_config(env="InvertedPendulum-v4", preset="paper", steps=6000, seed=seed, threads=1)
     with pytest.raises(Balanced):
         mbpo_tf.train(config, callbacks=[stop_once_balanced])
+
+
+@pytest.mark.parametrize(
+    ("task", "kwargs"),
+    [
+        pytest.param("Reach", {}, id="plain"),
+        pytest.param("Reach", {"low": AWKWARD["low"], "high": AWKWARD["high"]}, id="lopsided actions"),
+        pytest.param("Reach", {"scales": AWKWARD["scales"]}, id="scales a million apart"),
+        pytest.param("Reach", {"constant": 7}, id="a constant dimension"),
+        pytest.param("EndlessReach", {}, id="no time limit"),
+    ],
+)
+def test_the_general_setting_comes_within_a_tenth_of_the_best_return_in_4000_steps(task, kwargs):
+    env_id = f"toy_tasks:{task}-v0"
+    config = mbpo_tf.load_config(None, {"env.kwargs": kwargs}, env=env_id, preset="fast", steps=4000, threads=1)
+    assert config.warmup_steps == 500
+    policy, env, reached, best = mbpo_tf.load_policy(mbpo_tf.train(config)), make_env(env_id, kwargs), 0, 0
+    for seed in range(20):
+        obs, _ = env.reset(seed=seed)
+        best += env.unwrapped.best_return(100)
+        for _ in range(100):
+            obs, reward, *_ = env.step(policy.act(obs))
+            reached += reward
+    print(f"{reached / best:.1%} of the best return")
+    assert reached > 0.9 * best

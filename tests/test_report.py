@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fake_runs import write_run, write_utd_study
 
+from fake_runs import write_run, write_utd_study
 from mbpo_tf.cli import main
 from mbpo_tf.errors import InputError
 from mbpo_tf.study.report.canvas import Canvas, report_look

@@ -5,8 +5,8 @@ import json
 
 import numpy as np
 import pytest
-from fake_runs import write_run
 
+from fake_runs import write_run
 from mbpo_tf.errors import InputError
 from mbpo_tf.study.report.curves import aligned
 from mbpo_tf.study.report.exports import score_arrays

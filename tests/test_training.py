@@ -94,7 +94,7 @@ def make_loop():
 
 def test_refit_points_follow_t_and_not_the_epochs(make_loop):
     loop = make_loop({"warmup_steps": 30, "epoch_length": 7, "steps": 60, "model.train_freq": 5, "model.fit_every": 2})
-    loop.learner.update = lambda t: {}
+    loop.learner.update = lambda t, real_ratio: {}
     fitter = loop.imagination.fitter
     rollouts = [(loop.env_steps, fitter.fits) for phase, _ in loop.slices(lambda: False) if phase == "rollouts"]
     assert rollouts == [(30, 1), (35, 1), (40, 2), (45, 2), (50, 3), (55, 3)]
@@ -118,7 +118,7 @@ def test_who_trains_on_which_rows(make_loop, overrides, groups, critics_real, ac
     marked = np.arange(1, 101, dtype=np.float32)[:, None].repeat(loop.collector.pool.layout.width, axis=1)
     loop.collector.pool.add(marked)
     loop.imagination.pool.add(-marked)
-    _, critic_rows, actor_rows = loop.learner.due_updates(0)
+    _, critic_rows, actor_rows = loop.learner.due_updates(0, 0.05)
     assert (critic_rows[..., 0] > 0).sum(-1).tolist() == [[critics_real] * groups] * 2
     assert len({batch.tobytes() for slot in critic_rows for batch in slot}) == 2 * groups
     assert actor_rows is None if actors_real is None else (actor_rows[..., 0] > 0).sum(-1).tolist() == [actors_real] * 2
@@ -227,5 +227,5 @@ def test_a_policy_takes_the_full_observation_where_only_some_is_kept():
     first, second = (policy.act(obs, deterministic=False, rng=np.random.default_rng(0)) for _ in range(2))
     assert (first == second).all()
     assert (first != action).all()
-    with pytest.raises(mbpo_tf.InputError, match=r"Give one of \(348,\)"):
+    with pytest.raises(mbpo_tf.InputError, match=r"flat as \(348,\)"):
         policy.act(obs[:50])

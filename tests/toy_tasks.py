@@ -46,6 +46,59 @@ class Unrepeatable(Line):
         return super().step(action)
 
 
+class Noisy(Line):
+    def step(self, action):
+        self.x += self.np_random.normal(0, 0.2)
+        return super().step(action)
+
+
+class Ledge(Line):
+    """Falls off beyond `edge`, and is observed as a dict."""
+
+    def __init__(self, edge=1.2):
+        super().__init__()
+        self.edge = edge
+        self.observation_space = gym.spaces.Dict(side=gym.spaces.Discrete(2), x=self.observation_space)
+
+    def reset(self, seed=None, options=None):
+        x, info = super().reset(seed=seed)
+        return {"side": int(x[0] > 0), "x": x}, info
+
+    def step(self, action):
+        x, _, _, truncated, info = super().step(action)
+        return {"side": int(x[0] > 0), "x": x}, -abs(x[0]), abs(x[0]) > self.edge, truncated, info
+
+
+class Reach(gym.Env):
+    """Move a point in 3 dimensions to the origin, by at most 0.05 a step on each axis.
+
+    Its observations can be scaled and padded with a constant, and its actions shifted.
+    """
+
+    def __init__(self, scales=(1, 1, 1), constant=None, low=(-1, -1, -1), high=(1, 1, 1)):
+        self.scales, self.padding = np.array(scales), [] if constant is None else [constant]
+        self.observation_space = Box(-np.inf, np.inf, (3 + len(self.padding),), np.float64)
+        self.action_space = Box(np.array(low, np.float32), np.array(high, np.float32))
+
+    def observe(self):
+        return np.concatenate([self.position * self.scales, self.padding])
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position = self.np_random.uniform(-1, 1, 3)
+        return self.observe(), {}
+
+    def step(self, action):
+        low, high = self.action_space.low, self.action_space.high
+        self.position = np.clip(self.position + 0.05 * (2 * (action - low) / (high - low) - 1), -2, 2)
+        return self.observe(), 1 - np.linalg.norm(self.position), False, False, {}
+
+    def best_return(self, steps):
+        """From here: full speed on every axis until it is at 0."""
+        distances = np.maximum(abs(self.position) - 0.05 * np.arange(1, steps + 1)[:, None], 0)
+        return (1 - np.linalg.norm(distances, axis=1)).sum()
+
+
 class Held(Line):
     """From its 350th step, crawls for as long as a file called `hold` exists. It leaves its process id in `held`."""
 
@@ -73,14 +126,19 @@ class Misbehaves(gym.Wrapper):
         return self.fault(*result) if self.left == 0 else result
 
 
-def far_from_origin(obs, act, next_obs):
-    return abs(next_obs[:, 0]) > 2
+def distance_cost(obs, act, next_obs):
+    return -abs(next_obs[:, -1])
 
 
 def pushes_hard(obs, act, next_obs):
     return act[:, 0] > 2
 
 
-for task in (Line, Unbounded, Camera, Unrepeatable, Held):
+for task in (Line, Unbounded, Camera, Unrepeatable, Noisy, Ledge, Held):
     gym.register(f"{task.__name__}-v0", task, max_episode_steps=20)
 gym.register("EndlessLine-v0", Line)
+
+AWKWARD = {"scales": (1e-3, 1, 1e3), "constant": 7, "low": (0, -10, 2), "high": (1, 3, 2.5)}
+gym.register("Reach-v0", Reach, max_episode_steps=100)
+gym.register("AwkwardReach-v0", Reach, max_episode_steps=100, kwargs=AWKWARD)
+gym.register("EndlessReach-v0", Reach)

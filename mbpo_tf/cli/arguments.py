@@ -30,17 +30,18 @@ class Parser(argparse.ArgumentParser):
         return options
 
 
-def whole_number(least: int) -> Callable[[str], int]:
+def whole_number(least: int, most: float = math.inf) -> Callable[[str], int]:
     """An argument type that also reads `1e5` and `100_000`."""
 
     def parse(text: str) -> int:
         try:
             number = int(text) if text.isdecimal() else float(text)
-            if number >= least and number == int(number):
+            if least <= number <= most and number == int(number):
                 return int(number)
         except (ValueError, OverflowError):
             pass
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
+        bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number {bounds}")
 
     return parse
 

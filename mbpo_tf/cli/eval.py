@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
 
 from mbpo_tf.cli.arguments import Parser, whole_number
 
@@ -14,14 +15,17 @@ def main(arguments: Sequence[str]) -> None:
     add("--seed", metavar="N", type=whole_number(0), default=0, help="seeds the episodes (default: 0)")
     add("--env", metavar="ID", help="another task of the same sizes (default: the policy's own)")
     add("--max-steps", metavar="N", type=whole_number(1), help="cut episodes here (default: the time limit, or 1000)")
+    add("--video", metavar="FILE", type=Path, nargs="?", const="episode.gif", help="record an episode: .gif or .mp4")
     add("--json", action="store_true", help="print one JSON object")
     options = parser.parse(arguments)
 
     from mbpo_tf.experiment.scoring import score_policy
 
-    score = score_policy(options.policy, options.env, options.episodes, options.seed, options.max_steps)
+    score = score_policy(options.policy, options.env, options.episodes, options.seed, options.max_steps, options.video)
     summary = (
         "{env}, policy of step {env_steps}: return {return_mean:.1f} ± {return_std:.1f} over {episodes} episodes "
         "(min {return_min:.1f}, max {return_max:.1f}, mean length {length_mean:.0f})"
     )
     print(json.dumps(score) if options.json else summary.format(**score))
+    if options.video and not options.json:
+        print(f"Recorded the first episode in {options.video}")

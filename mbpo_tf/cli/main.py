@@ -13,6 +13,10 @@ from mbpo_tf.version import __version__
 VERBS = {
     "train": "train an agent, or resume a run (also: mbpo-train)",
     "eval": "run a saved policy and report its return",
+    "export": "write a policy as SavedModel and ONNX",
+    "check-env": "examine a task before training on it",
+    "fit-model": "fit a dynamics model to a run's data",
+    "eval-model": "judge a dynamics model on new real steps",
     "sweep": "train a grid of settings and seeds",
     "status": "show the state of every run in a folder",
     "report": "turn runs into figures, tables and a page",
@@ -32,7 +36,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
         raise InputError(f"No command was given. Choose from {', '.join(VERBS)}, or see mbpo --help.")
     verb, *rest = arguments
     if verb in ("-h", "--help"):
-        listing = "".join(f"  {name:8}{summary}\n" for name, summary in VERBS.items())
+        listing = "".join(f"  {name:12}{summary}\n" for name, summary in VERBS.items())
         print(f"usage: mbpo COMMAND [options]\n\nModel-Based Policy Optimization.\n\ncommands:\n{listing}")
         print("See mbpo COMMAND --help for its options.")
     elif "--version" in (verb, *rest[:1]):

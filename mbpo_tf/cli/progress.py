@@ -38,6 +38,10 @@ class Display(Watcher):
             f"Steps       {config.steps:,} ({config.warmup_steps:,} of warm-up), UTD {config.agent.critic_utd:g}, "
             f"real ratio {config.rollout.real_ratio}"
         )
+        if plan.pretrained:
+            shape, use = plan.pretrained.shape, "frozen" if config.model.freeze else "trained on"
+            sizes = f"{shape.members} members of {shape.hidden_layers}×{shape.hidden_dim}"
+            say(f"Model       {config.model.load}, {sizes}, {use}")
         say(f"Run folder  {folder.path}")
         say(f"Memory      about {gigabytes(plan.memory.total)} with the pools at their largest")
 

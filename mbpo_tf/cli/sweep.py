@@ -26,7 +26,7 @@ Commas separate values, except inside brackets. A grid has at most {MAX_POINTS:,
 The same command again skips finished runs, resumes the others and adds new points.
 Exit status: 0 all finished, 2 bad input, 75 stopped early and resumable, 1 some run failed."""
 
-_AXIS_FLAGS = ("env", "algo", "preset", "utd", "steps", "seed")
+_AXIS_FLAGS = ("env", "algo", "preset", "utd", "steps", "seed", "load-model")
 _EXTRAS = {"ray": "ray", "slurm": "submitit"}
 
 
@@ -35,7 +35,8 @@ def _parser() -> Parser:
     add = parser.add_argument
     add("axes", nargs="*", metavar="STUDY | key.path=A,B", help="a study file or its name; values for any config key")
     for flag in _AXIS_FLAGS:
-        add(f"--{flag}", metavar="A,B", help=f"values for mbpo-train's --{flag}")
+        add(f"--{flag}", dest=flag, metavar="A,B", help=f"values for mbpo-train's --{flag}")
+    add("--freeze-model", action="store_true", help="as for mbpo-train")
     add("--config", metavar="FILE", help="a config file that every point starts from")
     add("--out", metavar="DIR", help="the study's folder, with one run folder per point")
     add("--dry-run", action="store_true", help="check and list the points, and start nothing")
@@ -50,7 +51,8 @@ def _parser() -> Parser:
 
 def _axes(options: argparse.Namespace) -> Axes:
     studies = [read_study(text) for text in options.axes if "=" not in text]
-    flags = [(flag, getattr(options, flag)) for flag in _AXIS_FLAGS if getattr(options, flag) is not None]
+    flags = [(flag.replace("-", "_"), text) for flag in _AXIS_FLAGS if (text := getattr(options, flag)) is not None]
+    flags += [("freeze_model", "true")] * options.freeze_model
     overrides = [text.split("=", 1) for text in options.axes if "=" in text]
     axes: Axes = {}
     for later in (*studies, *(parse_axis(key.strip(), values) for key, values in (*flags, *overrides))):

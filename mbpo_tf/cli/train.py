@@ -18,7 +18,7 @@ _EXAMPLES = """examples:
 Later wins: defaults, preset, --config file, flags, key.path=value.
 Exit status: 0 done, 2 bad input, 75 stopped early and resumable, 1 anything else."""
 
-_CONFIG_FLAGS = ("env", "algo", "preset", "seed", "steps", "utd", "out", "threads")
+_CONFIG_FLAGS = ("env", "algo", "preset", "seed", "steps", "utd", "out", "threads", "load_model", "freeze_model")
 
 
 def _parser() -> Parser:
@@ -34,6 +34,8 @@ def _parser() -> Parser:
     add("--utd", metavar="G", type=float, help="critic updates per real step; may be fractional")
     add("--out", metavar="DIR", help="the run folder (default: a new one under runs/)")
     add("--threads", metavar="N", type=whole_number(1), help="CPU threads (default: the usable cores, up to 2)")
+    add("--load-model", metavar="PATH", help="start from a dynamics model: a file, a run folder, or RUN:N")
+    add("--freeze-model", action="store_true", default=None, help="use that model unchanged")
     add("--max-time", metavar="TIME", type=duration, help="save and exit 75 after this long: 90 (seconds), 15m, 2h")
     add("--resume", metavar="DIR", help="go on with the run in DIR; --steps extends it")
     add("--print-config", action="store_true", help="print the resolved config and exit")
@@ -62,7 +64,10 @@ def main(arguments: Sequence[str]) -> None:
 
 def _refuse_changes(options: argparse.Namespace) -> None:
     fixed = [name for name in (*_CONFIG_FLAGS, "config") if name not in ("steps", "threads")]
-    given = [*(f"--{name}" for name in fixed if getattr(options, name) is not None), *options.overrides]
+    given = [
+        *(f"--{name.replace('_', '-')}" for name in fixed if getattr(options, name) is not None),
+        *options.overrides,
+    ]
     if given:
         raise InputError(
             f"A resumed run keeps its config, so {given[0]} cannot go with --resume; only --steps, --threads and "

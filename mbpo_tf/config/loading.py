@@ -24,7 +24,7 @@ KEYS = [
     *(f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields),
 ]
 # The flags that are spelled unlike their keys also work in a file or an override.
-_SHORTHANDS = {"env": "env.id", "utd": "agent.critic_utd"}
+_SHORTHANDS = {"env": "env.id", "utd": "agent.critic_utd", "load_model": "model.load", "freeze_model": "model.freeze"}
 _KWARGS = "env.kwargs"
 
 
@@ -40,6 +40,8 @@ def load_config(
     utd: float | None = None,
     out: str | os.PathLike[str] | None = None,
     threads: int | None = None,
+    load_model: str | os.PathLike[str] | None = None,
+    freeze_model: bool | None = None,
 ) -> Config:
     """Build a frozen config as `mbpo-train` does; the keyword arguments are its flags.
 
@@ -55,6 +57,8 @@ def load_config(
         "utd": utd,
         "out": out,
         "threads": threads,
+        "load_model": load_model,
+        "freeze_model": freeze_model,
     }
     if isinstance(overrides, str):
         overrides = [overrides]

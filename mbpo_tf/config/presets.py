@@ -6,7 +6,9 @@ from typing import Any
 
 from mbpo_tf.config.yaml_text import read_yaml
 
-PRESETS = ("paper", "debug")
+PRESETS = ("paper", "fast", "debug")
+# Nobody has measured smaller networks on these, so `fast` leaves them as in the paper.
+_UNMEASURED = ("Ant", "Humanoid")
 
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package when installed from a wheel, beside it in a checkout.
@@ -18,9 +20,16 @@ def algorithm_names() -> list[str]:
 
 
 def preset_layers(preset: str, algo: str, env_id: str | None) -> list[dict[str, Any]]:
-    """The layers of a preset, earliest first. A task with no file of its own keeps the schema's defaults."""
+    """The layers of a preset, earliest first. `fast` and `debug` are changes to `paper`."""
     task = re.sub(r"-v\d+$", "", env_id or "")
-    files = [path for path in (CONFIGS / "paper").glob("*.yaml") if path.stem == task]
+    layers = _task_layer("paper", task)
+    # `sac` and `redq` stay the standard algorithms, so that they remain baselines.
+    if preset == "fast" and algo == "mbpo" and task not in _UNMEASURED:
+        layers += [read_yaml(CONFIGS / "fast.yaml"), *_task_layer("fast", task)]
     if preset == "debug":
-        files.append(CONFIGS / "debug.yaml")
-    return [read_yaml(path) for path in (*files, CONFIGS / "algos" / f"{algo}.yaml")]
+        layers.append(read_yaml(CONFIGS / "debug.yaml"))
+    return [*layers, read_yaml(CONFIGS / "algos" / f"{algo}.yaml")]
+
+
+def _task_layer(preset: str, task: str) -> list[dict[str, Any]]:
+    return [read_yaml(path) for path in (CONFIGS / preset).glob("*.yaml") if path.stem == task]

@@ -55,7 +55,11 @@ class EnvConfig(Section):
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Passed to `gymnasium.make`. The termination rule follows them."""
     termination: str = "auto"
-    """The rule that ends imagined rollouts: `auto` (the task's own), `never`, or `my_module:function`."""
+    """What ends imagined rollouts: `auto` (the built-in rule, else learned), `learned`, `never`, `my_module:fn`."""
+    reward: str = "learned"
+    """The reward of imagined steps: `learned`, or a known one as `my_module:fn`."""
+    audit: bool = True
+    """Stop if one of those rules clearly disagrees with the warm-up's real steps."""
     observations: Literal["all", "positions_velocities"] = "all"
     """`positions_velocities` keeps only those of a MuJoCo task, as the paper does on Ant and Humanoid."""
 
@@ -187,6 +191,10 @@ class ModelConfig(Section):
     """Predict s′ − s. `false` predicts s′."""
     save_every: Count | None = None
     """Keep a numbered copy of the model after every nth fit, counting from number 0."""
+    load: str | None = None
+    """Start from this model file, run folder or `RUN:N`. Its own sizes and `predict_delta` replace those above."""
+    freeze: bool = False
+    """Use the loaded model unchanged."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -195,14 +203,20 @@ class ModelConfig(Section):
                 f"model.num_elites={self.num_elites} is more than model.num_networks={self.num_networks}. "
                 "Lower the elites or add members."
             )
+        if self.freeze and self.load is None:
+            raise ValueError("There is no model to freeze. Give one with --load-model.")
         return self
 
 
 class RolloutConfig(Section):
     """Branched rollouts, and their share of each batch."""
 
-    real_ratio: Share = 0.05
-    """Share of real rows in a batch. 1 builds no model and changes nothing else."""
+    real_ratio: Share | Literal["auto"] = 0.05
+    """Share of real rows in a batch. 1 builds no model and changes nothing else. `auto` follows the model's error."""
+    auto_errors: Annotated[tuple[Positive, ...], BeforeValidator(_listed)] = (0.03, 0.09)
+    """For `auto`: the values of `model/smoothed_error` at which the model is trusted most and least."""
+    auto_ratios: Annotated[tuple[Share, ...], BeforeValidator(_listed)] = (0.05, 0.95)
+    """For `auto`: the real ratios at those two errors."""
     schedule: Annotated[tuple[CountOrZero, ...], BeforeValidator(_listed)] = (20, 150, 1, 1)
     """`[e0, e1, k0, k1]`: the rollout length goes from k0 at epoch e0 to k1 at epoch e1."""
     batch_size: Count = 100_000
@@ -211,8 +225,17 @@ class RolloutConfig(Section):
     """The model pool has room for this many epochs of rollouts."""
     repeats: Count = 1
     """Rollouts from each start state; there are `batch_size / repeats` of those."""
+    max_disagreement: Annotated[float, Field(ge=1, allow_inf_nan=False), _Numeric] | None = None
+    """End a rollout where the elites disagree this many times more than at 95% of its real start states."""
     deterministic: bool = False
     """Step to the drawn member's mean instead of sampling its Gaussian."""
+
+    @field_validator("auto_errors", "auto_ratios")
+    @classmethod
+    def _rising_pair(cls, pair: tuple[float, ...]) -> tuple[float, ...]:
+        if len(pair) != 2 or pair[0] >= pair[1]:
+            raise ValueError("should be [low,high], with low below high")
+        return pair
 
     @field_validator("schedule")
     @classmethod
@@ -257,7 +280,7 @@ class Config(Section):
     algo: str = "mbpo"
     """The algorithm: `mbpo`, `sac` or `redq`."""
     preset: str = "paper"
-    """The recipe that fills in the other keys: `paper` or `debug`."""
+    """The recipe that fills in the other keys: `paper`, `fast` or `debug`."""
     seed: Annotated[int, _whole(0, 10**18), _Numeric] = 0
     """Seeds every random stream of the run."""
     steps: Count = 125_000
@@ -292,6 +315,8 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.model.load is not None and not self.uses_model:
+            raise ValueError("With rollout.real_ratio=1 no model is used. Drop --load-model, or use --algo mbpo.")
         if self.uses_model or self.agent.normalize_observations:
             for key in ("warmup_steps", "real_pool_size"):
                 if getattr(self, key) < 2:

@@ -16,6 +16,10 @@ class Batch(NamedTuple):
     terminal: Any
     timeout: Any
 
+    def rewards_and_changes(self) -> np.ndarray:
+        """[r, s′ − s], as [N, 1 + S]."""
+        return np.column_stack([self.reward, self.next_obs - self.obs])
+
 
 @dataclass(frozen=True)
 class RowLayout:

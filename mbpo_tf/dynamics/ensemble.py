@@ -1,28 +1,20 @@
 """The probabilistic ensemble: each member maps [s, a] to a Gaussian over [r, s′ − s]."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from typing import Self
 
 import numpy as np
 
 from mbpo_tf.data.rows import Batch
+from mbpo_tf.data.scaling import STANDARDISED_LIMIT
+from mbpo_tf.dynamics.files import EnsembleShape
 from mbpo_tf.networks import losses, weights
 from mbpo_tf.networks.backend import Tensor, compiled, keras, tf
 from mbpo_tf.networks.blocks import in_blocks
 from mbpo_tf.networks.layers import MLP, Standardizer, new_weight, truncated_normal
 from mbpo_tf.seeding import Stream, generator
 from mbpo_tf.storage import State
-
-
-@dataclass(frozen=True)
-class EnsembleShape:
-    obs_dim: int
-    act_dim: int
-    members: int
-    hidden_dim: int
-    hidden_layers: int
-    predict_delta: bool = True
 
 
 class VarianceBounds(keras.Layer):
@@ -42,14 +34,14 @@ class Ensemble:
     def __init__(self, shape: EnsembleShape, seed: int = 0) -> None:
         self.shape = shape
         inputs, targets = shape.obs_dim + shape.act_dim, 1 + shape.obs_dim
-        self.inputs = Standardizer("inputs", inputs)
+        self.inputs = Standardizer("inputs", inputs, STANDARDISED_LIMIT if shape.clip_inputs else None)
         self.targets = Standardizer("targets", targets, limit=None)
         self.network = MLP(
             "network",
-            (inputs, *[shape.hidden_dim] * shape.hidden_layers, 2 * targets),
+            shape.sizes,
             generator(seed, Stream.MODEL_WEIGHTS),
             members=shape.members,
-            activation=_swish,
+            activation=_swish if shape.activation == "swish" else getattr(tf.nn, shape.activation),
             initializer=truncated_normal,
         )
         self.bounds = VarianceBounds(targets)
@@ -60,6 +52,16 @@ class Ensemble:
         """Mean and log-variance [E, B, 1 + S] in the units that the network trains in."""
         mean, raw_log_variance = tf.split(self.network(self.inputs(inputs), members=members), 2, axis=-1)
         return mean, self.bounds(raw_log_variance)
+
+    def refit_inputs_in_place(self, inputs: np.ndarray) -> None:
+        """Standardise by new statistics, and fold the change into the first layer so that no prediction moves."""
+        old = weights.arrays_of(self.inputs)
+        self.inputs.fit(inputs)
+        # Never narrower than before, or states that the model knows well would now be clipped.
+        self.inputs.std.assign(np.maximum(self.inputs.std.numpy() * (np.ptp(inputs, axis=0) > 0), old["std"]))
+        new, kernel = weights.arrays_of(self.inputs), self.network.kernels[0].numpy().astype(np.float64)
+        self.network.biases[0].assign_add(((new["mean"] - old["mean"]) / old["std"])[None] @ kernel)
+        self.network.kernels[0].assign((new["std"] / old["std"])[:, None] * kernel)
 
     def training_pairs(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Inputs [..., S + A] and targets [..., 1 + S], before any standardising."""

@@ -1,12 +1,80 @@
-"""The dynamics model file, which rebuilds the ensemble alone."""
+"""The dynamics model file, which rebuilds the ensemble alone. Reading one does not import TensorFlow."""
 
+from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
-from mbpo_tf.dynamics.ensemble import Ensemble
-from mbpo_tf.storage import ArchiveFormat, State
+import numpy as np
+
+from mbpo_tf.storage import ArchiveFormat, State, named_arrays
 
 MODEL_FILE = ArchiveFormat("dynamics model", version=1)
+ACTIVATIONS = ("swish", "relu", "tanh", "sigmoid")
 
 
-def save_model(path: Path, ensemble: Ensemble, task: State, env_steps: int) -> None:
-    MODEL_FILE.write(path, {"ensemble": ensemble.state(), "task": task, "env_steps": env_steps})
+@dataclass(frozen=True)
+class EnsembleShape:
+    obs_dim: int
+    act_dim: int
+    members: int
+    hidden_dim: int
+    hidden_layers: int
+    predict_delta: bool = True
+    # Imported models may differ in these two.
+    activation: str = "swish"
+    clip_inputs: bool = True
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Inputs, hidden widths, and a mean and a log-variance per target."""
+        return (self.obs_dim + self.act_dim, *[self.hidden_dim] * self.hidden_layers, 2 * (1 + self.obs_dim))
+
+
+class SavedModel(NamedTuple):
+    ensemble: State
+    task: State | None
+    """None for an imported model, whose file names no task."""
+    env_steps: int | None
+    """The real steps that the run or the data behind it had taken."""
+    termination: State | None = None
+    """A learned termination rule, if the task needed one."""
+
+    @property
+    def shape(self) -> EnsembleShape:
+        return EnsembleShape(**self.ensemble["shape"])
+
+    def write(self, path: Path) -> None:
+        MODEL_FILE.write(path, self._asdict())
+
+
+def read_model(path: Path) -> SavedModel:
+    state = MODEL_FILE.read(path)
+    with MODEL_FILE.reading(path):
+        model = SavedModel(**state)
+        check_ensemble(model.ensemble)
+    return model
+
+
+def check_ensemble(state: State) -> None:
+    """Raises ValueError unless the arrays are finite and just those that the shape calls for."""
+    shape = EnsembleShape(**state["shape"])
+    inputs, targets = shape.sizes[0], 1 + shape.obs_dim
+    expected: dict[str, tuple[int, ...]] = {
+        **dict.fromkeys(("inputs/mean", "inputs/std"), (inputs,)),
+        **dict.fromkeys(("targets/mean", "targets/std"), (targets,)),
+        **dict.fromkeys(("bounds/min_log_variance", "bounds/max_log_variance"), (targets,)),
+    }
+    for index, (fan_in, fan_out) in enumerate(pairwise(shape.sizes)):
+        expected[f"network/kernel_{index}"] = (shape.members, fan_in, fan_out)
+        expected[f"network/bias_{index}"] = (shape.members, 1, fan_out)
+    arrays = dict(named_arrays(state))
+    for name, wanted in expected.items():
+        if arrays[name].shape != wanted:
+            raise ValueError(f"{name} has shape {arrays[name].shape}, where {wanted} belongs")
+        if not np.isfinite(arrays[name]).all() or (name.endswith("std") and (arrays[name] <= 0).any()):
+            raise ValueError(f"{name} holds values that cannot be used")
+    if not len(state["elites"]) or not set(state["elites"].tolist()) <= set(range(shape.members)):
+        raise ValueError(f"its elites are not among its {shape.members} members")
+    if shape.activation not in ACTIVATIONS or shape.act_dim < 1:
+        raise ValueError(f"it has the activation {shape.activation} and {shape.act_dim} actions")

@@ -58,15 +58,23 @@ class Split:
 class Fitter:
     """Call `advance` until it returns the refit's metrics. The pool must not change meanwhile."""
 
-    def __init__(self, ensemble: Ensemble, config: ModelConfig, seed: int, log_gradient_norms: bool = False) -> None:
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        config: ModelConfig,
+        seed: int,
+        log_gradient_norms: bool = False,
+        is_pretrained: bool = False,
+    ) -> None:
         self.ensemble = ensemble
+        self._is_pretrained = is_pretrained
         self.fits = 0
         self._config = config
         self._seed = seed
         self._log_gradient_norms = log_gradient_norms
         self._optimizer = Optimizer([*ensemble.network.variables, *ensemble.bounds.variables], config.lr)
         self._descend_compiled = compiled(self._descend)
-        self._progress: Progress | None = None
+        self.progress: Progress | None = None
         # Drawn again from the seed after a resume.
         self._split: Split | None = None
         self._batches: np.ndarray | None = None
@@ -74,7 +82,7 @@ class Fitter:
     @property
     def is_settled(self) -> bool:
         """Whether the ensemble is fitted, and no refit is under way."""
-        return self.fits > 0 and self._progress is None
+        return (self.fits > 0 or self._is_pretrained) and self.progress is None
 
     def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
         """Of a batch per member: [E, B, S + A] and [E, B, 1 + S]."""
@@ -92,9 +100,9 @@ class Fitter:
         if self._split is None:
             rng = generator(self._seed, Stream.MODEL_SPLIT, self.fits)
             self._split = Split(len(pool), self.ensemble.shape.members, config, rng)
-        if self._progress is None:
-            self._progress = self._begin(pool, self._split)
-        split, progress = self._split, self._progress
+        if self.progress is None:
+            self.progress = self._begin(pool, self._split)
+        split, progress = self._split, self.progress
         if self._batches is None:
             self._batches = split.batches(generator(self._seed, Stream.MODEL_SHUFFLE, self.fits, progress.passes))
 
@@ -111,10 +119,16 @@ class Fitter:
 
     def _begin(self, pool: Pool, split: Split) -> Progress:
         inputs, targets = self.ensemble.training_pairs(pool.layout.split(pool.take(split.training)))
-        self.ensemble.inputs.fit(inputs)
-        if self._config.normalize_targets:
-            self.ensemble.targets.fit(targets)
-        return Progress(np.full(self.ensemble.shape.members, _UNSCORED), weights.arrays_of(self.ensemble.network))
+        best_errors = np.full(self.ensemble.shape.members, _UNSCORED)
+        if self._is_pretrained:
+            self.ensemble.refit_inputs_in_place(inputs)
+            if self.fits == 0:  # a member that the first few rows only make worse keeps what it came with
+                best_errors = np.nan_to_num(self._ranking_errors(self._holdout_errors(pool, split)), nan=_UNSCORED)
+        else:
+            self.ensemble.inputs.fit(inputs)
+            if self._config.normalize_targets:
+                self.ensemble.targets.fit(targets)
+        return Progress(best_errors, weights.arrays_of(self.ensemble.network))
 
     def descend(self, pool: Pool, batches: np.ndarray, progress: Progress) -> None:
         """One gradient step for each of up to STEPS_PER_CALL batches of positions [steps, E, B]."""
@@ -162,7 +176,7 @@ class Fitter:
         errors = self._holdout_errors(pool, split)
         self.ensemble.elites = np.argsort(self._ranking_errors(errors), kind="stable")[: self._config.num_elites]
         self.fits += 1
-        self._progress = self._split = None
+        self.progress = self._split = None
         loss, gradient_norm = progress.sums / progress.steps
         return {
             "holdout_mse": float(errors[self.ensemble.elites].mean()),
@@ -173,11 +187,11 @@ class Fitter:
         }
 
     def state(self) -> State:
-        progress = dict(vars(self._progress)) if self._progress else None
+        progress = dict(vars(self.progress)) if self.progress else None
         return {"fits": self.fits, "optimizer": weights.arrays_of(self._optimizer), "progress": progress}
 
     def restore(self, state: State) -> None:
         self.fits = state["fits"]
         weights.assign(self._optimizer, state["optimizer"])
-        self._progress = Progress(**state["progress"]) if state["progress"] else None
+        self.progress = Progress(**state["progress"]) if state["progress"] else None
         self._split = self._batches = None

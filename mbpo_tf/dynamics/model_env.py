@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mbpo_tf.dynamics.ensemble import Ensemble
-from mbpo_tf.envs.termination import Termination
+from mbpo_tf.envs.rules import Rule
 
 
 class ModelStep(NamedTuple):
@@ -22,9 +22,10 @@ class ModelStep(NamedTuple):
 
 
 class ModelEnv:
-    def __init__(self, ensemble: Ensemble, termination: Termination) -> None:
+    def __init__(self, ensemble: Ensemble, termination: Rule, reward: Rule | None = None) -> None:
         self.ensemble = ensemble
         self._termination = termination
+        self._reward = reward
 
     def step(
         self,
@@ -48,6 +49,7 @@ class ModelEnv:
             elif len(drawn):
                 mean[drawn], std[drawn] = self.ensemble.predict(elite, obs[drawn], action[drawn])
         sample = mean if deterministic else mean + std * rng.standard_normal(mean.shape, np.float32)
-        reward, next_obs = sample[:, 0], sample[:, 1:]
+        next_obs = sample[:, 1:]
+        reward = self._reward(obs, action, next_obs) if self._reward else sample[:, 0]
         spread = np.std(all_means, axis=0) if disagreement else None
         return ModelStep(next_obs, reward, self._termination(obs, action, next_obs), member, mean, std, spread)

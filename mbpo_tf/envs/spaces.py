@@ -1,11 +1,12 @@
 """The edge between an environment's units and the library's. Saved with every policy and model."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mbpo_tf.envs.structure import Structure, flatten
 from mbpo_tf.errors import InputError
 from mbpo_tf.storage import State
 
@@ -18,23 +19,50 @@ class Spaces:
     obs_dim: int
     action_low: np.ndarray
     action_high: np.ndarray
+    structure: Structure | None = None
+    """How to flatten the environment's observations."""
 
     @property
     def act_dim(self) -> int:
         return self.action_low.size
 
-    def keep(self, obs: ArrayLike) -> np.ndarray:
-        """The kept part of one observation or of a batch, which may be cut already."""
-        array = np.asarray(obs, dtype=np.float32)
-        if array.ndim not in (1, 2) or array.shape[-1] not in (self.full_obs_dim, self.obs_dim):
-            size = self.full_obs_dim
-            raise InputError(f"The observation has shape {array.shape}. Give one of ({size},), or a batch (B, {size}).")
-        return array[..., : self.obs_dim]
+    @property
+    def action_centre(self) -> np.ndarray:
+        return (self.action_high + self.action_low) / 2
+
+    @property
+    def action_radius(self) -> np.ndarray:
+        return (self.action_high - self.action_low) / 2
+
+    def keep(self, obs: Any) -> np.ndarray:
+        """The kept part of one observation or of a batch, as the environment gives it, or flattened or cut already."""
+        problem = None
+        for structure in (self.structure, {"shape": [self.full_obs_dim]}, {"shape": [self.obs_dim]}):
+            try:
+                if structure and (flat := flatten(structure, obs)).shape[-1] >= self.obs_dim:
+                    return flat[..., : self.obs_dim]
+            except (LookupError, TypeError, ValueError) as error:
+                problem = problem or error
+        size = self.full_obs_dim
+        raise InputError(
+            f"The observation does not fit the task ({problem}). Give one as the task does, or flat as ({size},), "
+            f"or a batch (B, {size})."
+        )
+
+    def random_action(self, rng: np.random.Generator) -> np.ndarray:
+        return rng.uniform(-1, 1, self.act_dim).astype(np.float32)
 
     def to_env_action(self, action: np.ndarray) -> np.ndarray:
-        low, high = self.action_low, self.action_high
-        scaled = (high + low) / 2 + (high - low) / 2 * action.reshape(*action.shape[:-1], *low.shape)
-        return np.clip(scaled, low, high).astype(low.dtype)
+        scaled = self.action_centre + self.action_radius * action.reshape(*action.shape[:-1], *self.action_low.shape)
+        return np.clip(scaled, self.action_low, self.action_high).astype(self.action_low.dtype)
+
+    def from_env_action(self, action: ArrayLike) -> np.ndarray:
+        try:
+            flat = flatten({"shape": self.action_low.shape}, action)
+        except ValueError as error:
+            raise InputError(f"The action does not fit the task ({error}). Give one action, or a batch.") from None
+        radius = self.action_radius.ravel()
+        return ((flat - self.action_centre.ravel()) / np.where(radius > 0, radius, 1)).astype(np.float32)
 
     def state(self) -> State:
         return dict(vars(self))

@@ -1,13 +1,14 @@
 """A gymnasium environment as the library sees it: flat float32 observations, and actions in [-1, 1]."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Space, Tuple
 
 from mbpo_tf.envs.spaces import Spaces
+from mbpo_tf.envs.structure import describe
 from mbpo_tf.errors import InputError, TrainingError, one_line
 
 MAX_OBSERVATION_SIZE = 10_000
@@ -33,8 +34,24 @@ class Task:
         self.time_limit = _time_limit(env)
         actions = _checked_actions(self.name, env.action_space)
         size = _checked_observation_size(self.name, env.observation_space)
-        kept = size if observations == "all" else _positions_and_velocities(self.name, env)
-        self.spaces = Spaces(size, kept, actions.low, actions.high)
+        kept = size if observations == "all" else self.positions_and_velocities
+        if kept is None:
+            raise InputError(
+                "env.observations=positions_velocities needs the unchanged observations of a MuJoCo locomotion task, "
+                f"which {self.name} does not give. Set env.observations=all."
+            )
+        self.spaces = Spaces(size, kept, actions.low, actions.high, describe(env.observation_space))
+
+    @property
+    def positions_and_velocities(self) -> int | None:
+        """How many leading observations are those, if the task is one whose layout is known."""
+        task: Any = self.env.unwrapped
+        hides_some = getattr(task, "_exclude_current_positions_from_observation", None)
+        if hides_some is None or self.env.observation_space != task.observation_space:
+            return None
+        # A free or planar body hides x and y; one that walks along a line hides only x.
+        hidden = 2 if task.model.nq > task.model.nv or type(task).__name__ == "SwimmerEnv" else 1
+        return int(task.model.nq + task.model.nv - hidden * hides_some)
 
     def reset(self, seed: int) -> np.ndarray:
         try:
@@ -57,7 +74,7 @@ class Task:
 
     def _observe(self, obs: object) -> np.ndarray:
         # A copy, since an environment may go on writing to the array that it returned.
-        return self.spaces.keep(np.array(gym.spaces.flatten(self.env.observation_space, obs), dtype=np.float32))
+        return self.spaces.keep(obs).reshape(self.spaces.obs_dim).copy()
 
     def _finite(self, what: str, values: np.ndarray) -> np.ndarray:
         if not np.isfinite(values).all():
@@ -108,21 +125,3 @@ def _checked_observation_size(name: str, space: Space) -> int:
             "Wrap it to give a smaller state vector."
         )
     return size
-
-
-def _positions_and_velocities(name: str, env: gym.Env) -> int:
-    """How many leading observations are positions and velocities."""
-    task = env.unwrapped
-    if (
-        not hasattr(task, "_exclude_current_positions_from_observation")
-        or env.observation_space != task.observation_space
-    ):
-        raise InputError(
-            f"env.observations=positions_velocities needs the unchanged observations of a MuJoCo locomotion task, "
-            f"which {name} does not give. "
-            "Set env.observations=all."
-        )
-    model = task.model  # type: ignore[attr-defined]
-    # A free or planar body hides x and y; one that walks along a line hides only x.
-    hidden = 2 if model.nq > model.nv or type(task).__name__ == "SwimmerEnv" else 1
-    return int(model.nq + model.nv - hidden * task._exclude_current_positions_from_observation)

@@ -3,11 +3,13 @@
 import logging
 
 from mbpo_tf.agents.interface import Agent
+from mbpo_tf.config.schema import Config
 from mbpo_tf.data.mixing import BatchMix
 from mbpo_tf.data.pool import Pool
-from mbpo_tf.dynamics.ensemble import Ensemble, EnsembleShape
+from mbpo_tf.data.rows import RowLayout
+from mbpo_tf.dynamics.ensemble import Ensemble
+from mbpo_tf.dynamics.files import EnsembleShape, SavedModel
 from mbpo_tf.dynamics.fitting import Fitter
-from mbpo_tf.dynamics.model_env import ModelEnv
 from mbpo_tf.experiment.algorithms import ALGORITHMS
 from mbpo_tf.experiment.plan import Plan
 from mbpo_tf.experiment.resources import real_pool_rows
@@ -37,12 +39,19 @@ def build_loop(plan: Plan) -> Loop:
     )
 
 
+def build_fitter(config: Config, layout: RowLayout, pretrained: SavedModel | None) -> Fitter:
+    model = config.model
+    if pretrained:
+        ensemble = Ensemble.from_state(pretrained.ensemble)
+    else:
+        sizes = (layout.obs_dim, layout.act_dim, model.num_networks, model.hidden_dim, model.hidden_layers)
+        ensemble = Ensemble(EnsembleShape(*sizes, predict_delta=model.predict_delta), config.seed)
+    return Fitter(ensemble, model, config.seed, config.log.gradient_norms, is_pretrained=pretrained is not None)
+
+
 def _build_imagination(plan: Plan, agent: Agent, real: Pool) -> Imagination:
-    config, model, layout = plan.config, plan.config.model, plan.layout
-    shape = EnsembleShape(
-        layout.obs_dim, layout.act_dim, model.num_networks, model.hidden_dim, model.hidden_layers, model.predict_delta
-    )
-    ensemble = Ensemble(shape, config.seed)
-    fitter = Fitter(ensemble, model, config.seed, config.log.gradient_norms)
-    pool = Pool(layout, largest_model_pool(config))
-    return Imagination(config, ModelEnv(ensemble, plan.termination), fitter, agent, real, pool)
+    config, fitter = plan.config, build_fitter(plan.config, plan.layout, plan.pretrained)
+    imagination = Imagination(config, plan.rules, fitter, agent, real, Pool(plan.layout, largest_model_pool(config)))
+    if imagination.terminal_model and plan.pretrained and plan.pretrained.termination:
+        imagination.terminal_model.restore(plan.pretrained.termination)
+    return imagination

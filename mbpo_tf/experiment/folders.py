@@ -56,7 +56,7 @@ def old_run(
         _check_against_checkpoint(config, folder, state)
         if config.threads != saved.threads:
             logger.warning(f"The run began with threads={saved.threads}; on {threads}, its rounding may differ.")
-        with closing(make_plan(config, env_factory)) as plan:
+        with closing(make_plan(config, env_factory, model_copy=folder.loaded_model)) as plan:
             _mark_running(plan, folder)
             yield plan, folder
 
@@ -64,6 +64,8 @@ def old_run(
 def _mark_running(plan: Plan, folder: RunFolder) -> None:
     try:
         write_text(folder.config, config_text(plan.config))
+        if plan.pretrained and not folder.loaded_model.exists():
+            plan.pretrained.write(folder.loaded_model)
         folder.update_record(
             status="running", message=None, task=plan.task.name, env_factory=plan.from_factory, **describe_machine()
         )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -12,11 +13,13 @@ import numpy as np
 from mbpo_tf.config.loading import revise
 from mbpo_tf.config.schema import Config
 from mbpo_tf.data.rows import RowLayout
+from mbpo_tf.dynamics.files import SavedModel
 from mbpo_tf.envs.making import make_env
+from mbpo_tf.envs.rules import Rules, choose_rules
 from mbpo_tf.envs.task import EnvironmentFault, Task
-from mbpo_tf.envs.termination import Termination, choose_termination, never
 from mbpo_tf.errors import InputError
 from mbpo_tf.experiment.algorithms import check_algorithm
+from mbpo_tf.experiment.model_sources import check_fit, read_any_model
 from mbpo_tf.experiment.resources import MemoryNeed, check_memory, default_threads, memory_need
 from mbpo_tf.storage import State
 
@@ -32,7 +35,8 @@ class Plan:
     eval_task: Task
     from_factory: bool
     layout: RowLayout
-    termination: Termination
+    rules: Rules
+    pretrained: SavedModel | None
     memory: MemoryNeed
 
     def task_state(self) -> State:
@@ -45,7 +49,10 @@ class Plan:
         self.eval_task.close()
 
 
-def make_plan(config: Config, env_factory: EnvFactory | None = None, runs_here: bool = True) -> Plan:
+def make_plan(
+    config: Config, env_factory: EnvFactory | None = None, runs_here: bool = True, model_copy: Path | None = None
+) -> Plan:
+    """`model_copy` stands in for `model.load` where it exists, so that a run does not depend on the original."""
     if not isinstance(config, Config):
         raise InputError(f"The config is a {type(config).__name__}. Make one with mbpo_tf.load_config(...).")
     config = revise(config, {"threads": config.threads or default_threads()})
@@ -54,12 +61,18 @@ def make_plan(config: Config, env_factory: EnvFactory | None = None, runs_here: 
         raise InputError("log.wandb_project needs wandb. Install the extra: pip install '.[wandb]'.")
     task, eval_task = _make_tasks(config, env_factory)
     layout = RowLayout(task.spaces.obs_dim, task.spaces.act_dim)
-    memory = memory_need(config, layout)
+    memory = memory_need(config, layout, config.uses_model)
     if runs_here:
         check_memory(memory)
     _try_a_step(eval_task)
-    termination = choose_termination(config.env.termination, task)
-    return Plan(config, task, eval_task, env_factory is not None, layout, termination or never, memory)
+    pretrained = None
+    if config.model.load is not None:
+        pretrained = read_any_model(
+            model_copy if model_copy and model_copy.exists() else config.model.load, task.spaces
+        )
+        check_fit(pretrained, task.name, task.spaces)
+    rules = choose_rules(config.env, task)
+    return Plan(config, task, eval_task, env_factory is not None, layout, rules, pretrained, memory)
 
 
 def _make_tasks(config: Config, env_factory: EnvFactory | None) -> tuple[Task, Task]:
@@ -90,8 +103,8 @@ def warn_of_pitfalls(plan: Plan) -> None:
         logger.warning(f"The run ends inside its {config.warmup_steps:,} warm-up steps, so nothing will be learned.")
     if config.uses_model and config.model.max_seconds:
         logger.warning("With model.max_seconds, the run will neither repeat under its seed nor resume exactly.")
-    if config.uses_model and config.env.termination == "auto" and plan.termination is never:
+    if config.uses_model and config.env.termination == "auto" and plan.rules.termination is None:
         logger.warning(
-            f"No termination rule is known for {plan.task.name}, so imagined rollouts never terminate. "
-            "Give one as env.termination=my_module:function, or confirm with env.termination=never."
+            f"No termination rule is known for {plan.task.name}, so one will be learned from its real flags; see "
+            "model/termination_precision and _recall. env.termination=my_module:function or =never gives one instead."
         )

@@ -37,12 +37,12 @@ def real_pool_rows(config: Config) -> int:
     return min(config.real_pool_size, config.steps)
 
 
-def memory_need(config: Config, layout: RowLayout) -> MemoryNeed:
+def memory_need(config: Config, layout: RowLayout, fits_model: bool) -> MemoryNeed:
     """Bytes, with the pools at their largest."""
     agent, model, inputs = config.agent, config.model, layout.obs_dim + layout.act_dim
     floats = _training_floats(agent.num_critics + 1, (inputs, *agent.hidden), agent.batch_size)
     floats += 3 * UpdateSchedule(agent).slots * agent.critic_groups * agent.batch_size * layout.width
-    if config.uses_model:
+    if fits_model:
         sizes = (inputs, *[model.hidden_dim] * model.hidden_layers)
         floats += _training_floats(model.num_networks, sizes, model.batch_size)
         floats += real_pool_rows(config) * (3 * layout.width + 6 * model.num_networks)  # a refit's copies and orders

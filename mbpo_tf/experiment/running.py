@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from mbpo_tf.config.schema import Config
 from mbpo_tf.envs.task import EnvironmentFault
-from mbpo_tf.errors import Interrupted, NonFiniteError, TrainingError, one_line
+from mbpo_tf.errors import InputError, Interrupted, NonFiniteError, TrainingError, one_line
 from mbpo_tf.experiment.folders import new_run, old_run
 from mbpo_tf.experiment.plan import EnvFactory, Plan, warn_of_pitfalls
 from mbpo_tf.training.metrics_log import Row
@@ -141,7 +141,9 @@ def _record_and_raise(error: BaseException, folder: RunFolder) -> NoReturn:
         )
     with suppress(OSError):
         status = "stopped" if isinstance(reported, Interrupted) else "failed"
-        message = str(reported) if isinstance(reported, Interrupted | TrainingError) else one_line(reported)
+        message = (
+            str(reported) if isinstance(reported, Interrupted | TrainingError | InputError) else one_line(reported)
+        )
         folder.update_record(status=status, message=message)
     raise reported
 

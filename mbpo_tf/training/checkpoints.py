@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mbpo_tf.data.pool import Pool
+from mbpo_tf.data.rows import RowLayout
 from mbpo_tf.errors import InputError, one_line
 from mbpo_tf.storage import ArchiveFormat, State, atomic_write
 
@@ -116,3 +117,11 @@ class Checkpoints:
 def read_checkpoint(folder: Path) -> State | None:
     path = folder / STATE_NAME
     return CHECKPOINT_FILE.read(path) if path.exists() else None
+
+
+def read_real_pool(folder: Path, state: State, layout: RowLayout) -> Pool:
+    """A run's real rows, without touching its files."""
+    saved = state["pools"]["real"]
+    pool = Pool(layout, state["collector"]["env_steps"] - saved["first"])
+    PoolFiles(folder, "real", pool).restore(saved)
+    return pool

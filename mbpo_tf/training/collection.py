@@ -6,7 +6,7 @@ import numpy as np
 
 from mbpo_tf.agents.interface import Actor
 from mbpo_tf.data.pool import Pool
-from mbpo_tf.data.rows import Batch
+from mbpo_tf.data.rows import Batch, RowLayout
 from mbpo_tf.envs.task import Task
 from mbpo_tf.errors import NonFiniteError
 from mbpo_tf.seeding import Stream, generator, integer_seed
@@ -34,7 +34,7 @@ class Collector:
         if self._obs is None:
             self._obs, self._actions, self._return = self._reset(), [], 0.0
         rng = generator(self._seed, Stream.ACTION, self.env_steps)
-        action = actor.act(self._obs, rng) if actor else rng.uniform(-1, 1, self.task.spaces.act_dim).astype(np.float32)
+        action = actor.act(self._obs, rng) if actor else self.task.spaces.random_action(rng)
         if not np.isfinite(action).all():
             raise NonFiniteError("the policy's action")
         next_obs, reward, terminated, truncated = self.task.step(action)
@@ -88,3 +88,12 @@ class Collector:
             if terminated or truncated:
                 return np.empty(0)
         return obs
+
+
+def collect(task: Task, actor: Actor | None, steps: int, seed: int) -> Batch:
+    """Consecutive real steps, outside any run."""
+    pool = Pool(RowLayout(task.spaces.obs_dim, task.spaces.act_dim), steps)
+    collector = Collector(task, pool, seed)
+    for _ in range(steps):
+        collector.step(actor)
+    return pool.layout.split(pool.rows())

@@ -11,6 +11,10 @@ from mbpo_tf.seeding import Stream, integer_seed
 STEPS_WITHOUT_TIME_LIMIT = 1000
 
 
+def step_limit(task: Task, max_steps: int | None) -> int:
+    return max_steps or task.time_limit or STEPS_WITHOUT_TIME_LIMIT
+
+
 def evaluate(
     task: Task,
     actor: Actor,
@@ -26,7 +30,7 @@ def evaluate(
     for episode in range(episodes):
         obs = task.reset(integer_seed(seed, Stream.EVALUATION, env_steps, episode))
         rewards = []
-        for _ in range(max_steps or task.time_limit or STEPS_WITHOUT_TIME_LIMIT):
+        for _ in range(step_limit(task, max_steps)):
             if cancelled():
                 return None
             obs, reward, terminated, truncated = task.step(actor.act(obs))

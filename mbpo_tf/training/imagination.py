@@ -1,72 +1,106 @@
 """The work of a refit point: score the model, refit it, and branch rollouts into the model pool."""
 
 from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from mbpo_tf.agents.interface import Agent
 from mbpo_tf.config.schema import Config
 from mbpo_tf.data.pool import Pool
+from mbpo_tf.dynamics.audit import audit
 from mbpo_tf.dynamics.fitting import Fitter
 from mbpo_tf.dynamics.model_env import ModelEnv
+from mbpo_tf.dynamics.terminal_model import TerminalModel
+from mbpo_tf.envs.rules import Rules
 from mbpo_tf.errors import NonFiniteError
 from mbpo_tf.seeding import Stream, generator
 from mbpo_tf.storage import State
+from mbpo_tf.training import trust
+from mbpo_tf.training.metrics_log import Row
 from mbpo_tf.training.rollouts import roll_out, start_positions
 from mbpo_tf.training.schedule import model_pool_capacity, rollout_length
 
 # Long rollouts go in slices of start states, each about a second's work, so that a run can stop between them.
 ROWS_PER_SLICE = 250_000
+VARIANCE_ROWS = 10_000
 
 
+@dataclass
 class Imagination:
     """While `is_due(t)`, call `advance(t)`. Its state can be saved between any two calls."""
 
-    def __init__(self, config: Config, model: ModelEnv, fitter: Fitter, agent: Agent, real: Pool, pool: Pool) -> None:
-        self.model = model
-        self.fitter = fitter
-        self.pool = pool
-        self.metrics: dict[str, float] = {}  # of the latest refit point
-        self._config = config
-        self._agent = agent
-        self._real = real
-        self._points_done = 0
-        self._phase = "score"
-        self._fitted_rows = 0  # the real pool's end at the last fit
-        self._rollouts: Counter[str] = Counter()
+    config: Config
+    rules: Rules
+    fitter: Fitter
+    agent: Agent
+    real: Pool
+    pool: Pool
+    metrics: Row = field(default_factory=dict)
+    """Of the latest refit point."""
+    _points_done: int = 0
+    _phase: str = "score"
+    _rollouts: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        ensemble, termination = self.fitter.ensemble, self.rules.termination
+        self.terminal_model = None
+        if termination is None:
+            termination = self.terminal_model = TerminalModel(ensemble.shape.obs_dim, self.config.seed)
+        self.model = ModelEnv(ensemble, termination, self.rules.reward)
+
+    @property
+    def real_ratio(self) -> float:
+        return trust.real_ratio(self.config.rollout, self.metrics.get("smoothed_error"))
 
     def is_due(self, t: int) -> bool:
-        return t == self._points_done * self._config.model.train_freq
+        return t == self._points_done * self.config.model.train_freq
 
     def advance(self, t: int) -> str:
         """Do the next slice of work. Returns the timed phase that it belongs to."""
         if self._phase == "roll_out":
-            self._roll_out(t // self._config.epoch_length)
+            self._roll_out(t // self.config.epoch_length)
             return "rollouts"
         if self._phase == "score":
-            self._score_fresh_rows()
-            self._phase = "roll_out" if self._points_done % self._config.model.fit_every else "fit"
-        elif fit_metrics := self.fitter.advance(self._real):
+            self._begin_point()
+        elif fit_metrics := self.fitter.advance(self.real):
             self.metrics |= fit_metrics
-            self._fitted_rows = self._real.end
             self._phase = "roll_out"
         return "model_fit"
 
+    def _begin_point(self) -> None:
+        config = self.config
+        if self._points_done == 0 and config.env.audit:
+            audit(self.rules, self.real.layout.split(self.real.rows()))
+        if self.fitter.is_settled:
+            self._score_fresh_rows()
+        self.metrics["real_ratio"] = self.real_ratio
+        is_fit_point = self._points_done % config.model.fit_every == 0
+        if self.terminal_model and is_fit_point:
+            self.metrics |= self.terminal_model.fit(self.real)
+        self._phase = "fit" if is_fit_point and not config.model.freeze else "roll_out"
+
     def _score_fresh_rows(self) -> None:
         """The holdout is redrawn from rows that earlier refits trained on. These rows are really new."""
-        if not self.fitter.fits:
-            return
-        ensemble = self.model.ensemble
-        fresh = self._real.layout.split(self._real.rows(start=self._fitted_rows))
-        self.metrics["fresh_mse"] = float(ensemble.squared_errors(ensemble.elites, fresh).mean())
+        real = self.real
+        fresh = real.layout.split(real.rows(start=real.end - self.config.model.train_freq))
+        spaced = real.layout.split(real.take(np.arange(0, len(real), -(-len(real) // VARIANCE_ROWS))))
+        variances = spaced.rewards_and_changes().var(axis=0, dtype=np.float64)
+        self.metrics |= trust.fresh_errors(self.model.ensemble, fresh, variances)
+        latest = self.metrics["fresh_relative_error"]
+        self.metrics["smoothed_error"] = trust.smoothed_error(self.metrics.get("smoothed_error"), latest)
+        if self.config.model.freeze:  # every row is held out of a model that is never fitted
+            self.metrics["holdout_mse"] = self.metrics["fresh_mse"]
 
     def _roll_out(self, epoch: int) -> None:
-        config, point, done = self._config, self._points_done, self._rollouts["started"]
+        config, point, done = self.config, self._points_done, self._rollouts["started"]
         length = rollout_length(config.rollout.schedule, epoch)
         self.pool.set_capacity(model_pool_capacity(config, length))
 
-        starts = start_positions(config.rollout, len(self._real), generator(config.seed, Stream.ROLLOUT_STARTS, point))
-        obs = self._real.layout.split(self._real.take(starts[done:][: max(ROWS_PER_SLICE // length, 1)])).obs
+        starts = start_positions(config.rollout, len(self.real), generator(config.seed, Stream.ROLLOUT_STARTS, point))
+        obs = self.real.layout.split(self.real.take(starts[done:][: max(ROWS_PER_SLICE // length, 1)])).obs
         rng = generator(config.seed, Stream.ROLLOUT_NOISE, point, done)
-        counts = roll_out(self.model, self._agent, obs, length, config.rollout, rng, into=self.pool)
+        counts = roll_out(self.model, self.agent, obs, length, config.rollout, rng, into=self.pool)
         self._rollouts.update(counts, started=len(obs))
         if self._rollouts["started"] == len(starts):
             self._finish_point(length)
@@ -80,6 +114,8 @@ class Imagination:
             "mean_rollout_length": counts["stored"] / counts["started"],
             "non_finite_rows": self.metrics.get("non_finite_rows", 0) + counts["non_finite"],
         }
+        if self.config.rollout.max_disagreement:
+            self.metrics["disputed_share"] = counts["disputed"] / counts["started"]
         self._points_done += 1
         self._phase = "score"
         self._rollouts = Counter()
@@ -88,16 +124,18 @@ class Imagination:
         return {
             "ensemble": self.model.ensemble.state(),
             "fitter": self.fitter.state(),
+            "terminal_model": self.terminal_model.state() if self.terminal_model else None,
             "metrics": dict(self.metrics),
             "points_done": self._points_done,
             "phase": self._phase,
-            "fitted_rows": self._fitted_rows,
             "rollouts": dict(self._rollouts),
         }
 
     def restore(self, state: State) -> None:
         self.model.ensemble.restore(state["ensemble"])
         self.fitter.restore(state["fitter"])
-        self.metrics = state["metrics"]
-        self._points_done, self._phase, self._fitted_rows = state["points_done"], state["phase"], state["fitted_rows"]
+        if self.terminal_model:
+            self.terminal_model.restore(state["terminal_model"])
+        self.metrics = dict(state["metrics"])
+        self._points_done, self._phase = state["points_done"], state["phase"]
         self._rollouts = Counter(state["rollouts"])

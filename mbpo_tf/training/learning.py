@@ -17,20 +17,22 @@ class Learner:
         self._config = config
         self._mix = mix
 
-    def due_updates(self, t: int) -> Updates | None:
+    def due_updates(self, t: int, real_ratio: float) -> Updates | None:
         due = self.schedule.due(t)
         if not due.any():
             return None
-        agent, ratio = self._config.agent, self._config.rollout.real_ratio
+        agent = self._config.agent
         rng = generator(self._config.seed, Stream.BATCH, t)
         groups = agent.critic_groups if agent.group_batches == "separate" else 1
         if agent.critic_rows == "mixed" or not self._config.uses_model:
-            return Updates(due, self._mix.sample(rng, (len(due), groups), ratio), None)
-        return Updates(due, self._mix.sample(rng, (len(due), groups), 1), self._mix.sample(rng, (len(due),), ratio))
+            return Updates(due, self._mix.sample(rng, (len(due), groups), real_ratio), None)
+        return Updates(
+            due, self._mix.sample(rng, (len(due), groups), 1), self._mix.sample(rng, (len(due),), real_ratio)
+        )
 
-    def update(self, t: int) -> dict[str, np.ndarray]:
+    def update(self, t: int, real_ratio: float) -> dict[str, np.ndarray]:
         """Do the updates due after step t (from 0). Returns each metric's value at each of them."""
-        updates = self.due_updates(t)
+        updates = self.due_updates(t, real_ratio)
         if updates is None:
             return {}
         metrics = self.agent.update(updates)

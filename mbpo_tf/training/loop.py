@@ -55,7 +55,9 @@ class Loop:
             else:
                 phase = "updates"
                 self._collect(t)
-                self.averages.add("agent", self.learner.update(t))
+                self.averages.add(
+                    "agent", self.learner.update(t, self.imagination.real_ratio if self.imagination else 1)
+                )
                 self.timer.stamp(phase)
             yield phase, row
 

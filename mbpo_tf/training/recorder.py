@@ -1,12 +1,15 @@
 """Keeping a run folder in step with the loop."""
 
-from mbpo_tf.dynamics.files import save_model
+from pathlib import Path
+
+from mbpo_tf.dynamics.files import SavedModel
 from mbpo_tf.seeding import Stream, generator
 from mbpo_tf.storage import State, write_arrays
 from mbpo_tf.training.checkpoints import Checkpoints
 from mbpo_tf.training.diagnostics.exploration import exploration_arrays
 from mbpo_tf.training.diagnostics.trajectories import compare_trajectories, plot_trajectories
 from mbpo_tf.training.health import check_state
+from mbpo_tf.training.imagination import Imagination
 from mbpo_tf.training.loop import Loop
 from mbpo_tf.training.metrics_log import MetricsLog, Row, read_metrics
 from mbpo_tf.training.policy import save_policy
@@ -56,11 +59,15 @@ class Recorder:
         save_policy(folder.policy, loop.learner.agent.actor(), self._task, loop.env_steps)
         # Half-way through a refit, the members are not yet at their best weights nor ranked.
         if loop.imagination and loop.imagination.fitter.is_settled:
-            save_model(folder.model, loop.imagination.model.ensemble, self._task, loop.env_steps)
+            self._save_model(folder.model, loop.imagination)
         self._checkpoints.save(state)
         self.saved_at = loop.env_steps
         folder.update_record(env_steps=loop.env_steps)
         loop.timer.stamp("checkpoint")
+
+    def _save_model(self, path: Path, imagination: Imagination) -> None:
+        termination = imagination.terminal_model.state() if imagination.terminal_model else None
+        SavedModel(imagination.model.ensemble.state(), self._task, self._loop.env_steps, termination).write(path)
 
     def _save_numbered_model(self) -> None:
         loop, every = self._loop, self._loop.config.model.save_every
@@ -70,7 +77,7 @@ class Recorder:
         if every and number % every == 0:
             self._folder.numbered_models.mkdir(exist_ok=True)
             path = self._folder.numbered_models / f"model_{number}.npz"
-            save_model(path, loop.imagination.model.ensemble, self._task, loop.env_steps)
+            self._save_model(path, loop.imagination)
 
     def _save_diagnostics(self, epoch: int) -> None:
         loop, config, agent = self._loop, self._loop.config, self._loop.learner.agent
@@ -79,7 +86,7 @@ class Recorder:
             rng = generator(config.seed, Stream.EXPLORATION, loop.env_steps)
             arrays = exploration_arrays(agent, loop.collector.pool, config.agent.critic_groups, rng)
             write_arrays(self._folder.exploration / f"{name}.npz", arrays)
-        if is_nth_epoch(epoch, config.log.trajectory_every) and loop.imagination and loop.imagination.fitter.fits:
+        if is_nth_epoch(epoch, config.log.trajectory_every) and loop.imagination and loop.imagination.fitter.is_settled:
             rng = generator(config.seed, Stream.TRAJECTORY, loop.env_steps)
             model, length = loop.imagination.model, config.log.trajectory_length
             arrays = compare_trajectories(loop.eval_task, agent.actor(), model, length, rng)

@@ -8,7 +8,7 @@ from mbpo_tf.agents.interface import Agent
 from mbpo_tf.config.schema import RolloutConfig
 from mbpo_tf.data.pool import Pool
 from mbpo_tf.data.rows import Batch
-from mbpo_tf.dynamics.model_env import ModelEnv
+from mbpo_tf.dynamics.model_env import ModelEnv, ModelStep
 
 
 def start_positions(config: RolloutConfig, real_rows: int, rng: np.random.Generator) -> np.ndarray:
@@ -26,17 +26,39 @@ def roll_out(
     rng: np.random.Generator,
     into: Pool,
 ) -> Counter[str]:
-    """Add up to `length` rows from each state in `obs`. Returns how many were `stored` and `non_finite`."""
+    """Add up to `length` rows from each state in `obs`. Counts the rows `stored`, `non_finite` and `disputed`."""
     counts: Counter[str] = Counter()
+    limit = DisagreementLimit(config.max_disagreement) if config.max_disagreement else None
     for _ in range(length):
         with np.errstate(invalid="ignore", over="ignore"):
             action = agent.sample_actions(obs, rng)
-            step = model.step(obs, action, rng, deterministic=config.deterministic)
-        rows = into.layout.pack(Batch(obs, action, step.reward, step.next_obs, step.terminal, timeout=False))
-        finite = np.isfinite(rows).all(axis=1)
-        into.add(rows[finite])
-        counts.update(stored=int(finite.sum()), non_finite=int((~finite).sum()))
-        obs = step.next_obs[finite & ~step.terminal]
+            step = model.step(obs, action, rng, deterministic=config.deterministic, disagreement=limit is not None)
+            rows = into.layout.pack(Batch(obs, action, step.reward, step.next_obs, step.terminal, timeout=False))
+            finite = np.isfinite(rows).all(axis=1)
+            kept = finite & limit.allows(step, finite) if limit else finite
+        into.add(rows[kept])
+        counts.update(stored=int(kept.sum()), non_finite=int((~finite).sum()), disputed=int((finite & ~kept).sum()))
+        obs = step.next_obs[kept & ~step.terminal]
         if not len(obs):
             break
     return counts
+
+
+class DisagreementLimit:
+    """Ends a rollout where the elites disagree more than they do at real states (MACURA, Frauenknecht et al. 2024).
+
+    The first step, which starts from real states, sets both the units and the limit.
+    """
+
+    def __init__(self, factor: float) -> None:
+        self._factor = factor
+        self._units: np.ndarray | None = None
+        self._limit = 0.0
+
+    def allows(self, step: ModelStep, finite: np.ndarray) -> np.ndarray:
+        if step.disagreement is None or not finite.any():
+            return finite
+        if self._units is None:
+            self._units = np.maximum(step.disagreement[finite].mean(axis=0), 1e-30)
+            self._limit = self._factor * np.quantile((step.disagreement[finite] / self._units).mean(axis=1), 0.95)
+        return (step.disagreement / self._units).mean(axis=1) <= self._limit

@@ -27,6 +27,7 @@ class RunFolder:
         self.checkpoint = self.path / "checkpoint"
         self.policy = self.path / "policy.npz"
         self.model = self.path / "model.npz"
+        self.loaded_model = self.path / "loaded_model.npz"
         self.numbered_models = self.path / "models"
         self.trajectories = self.path / "trajectories"
         self.exploration = self.path / "exploration"
@@ -76,7 +77,7 @@ class RunFolder:
 
     def discard_unstarted(self) -> None:
         """Take back the first files of a run that could not begin."""
-        for path in (self.record, self.config, self.path / _LOCK):
+        for path in (self.record, self.config, self.loaded_model, self.path / _LOCK):
             path.unlink(missing_ok=True)
         with suppress(OSError):
             self.path.rmdir()

@@ -8,19 +8,19 @@ import numpy as np
 from mbpo_tf.agents.interface import Actor
 from mbpo_tf.dynamics.model_env import ModelEnv
 from mbpo_tf.envs.task import Task
-from mbpo_tf.storage import atomic_write
+from mbpo_tf.storage import save_figure
 
 MOST_PANELS = 48
 
 
 def compare_trajectories(
-    task: Task, actor: Actor, model: ModelEnv, length: int, rng: np.random.Generator
+    task: Task, actor: Actor | None, model: ModelEnv, length: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """The policy acts in the real task, and the model follows the same actions from the same start, uncorrected."""
+    """The actor (or chance) acts in the real task; the model follows those actions from the start, uncorrected."""
     start = task.reset(int(rng.integers(2**31 - 1)))
     real, imagined, actions, real_rewards, imagined_rewards = [start], [start], [], [], []
     for _ in range(length):
-        action = actor.act(real[-1])
+        action = actor.act(real[-1]) if actor else task.spaces.random_action(rng)
         outcome = task.step(action)
         with np.errstate(invalid="ignore", over="ignore"):
             step = model.step(imagined[-1][None], action[None], rng, deterministic=True)
@@ -57,5 +57,4 @@ def plot_trajectories(path: Path, arrays: dict[str, np.ndarray], title: str) -> 
     figure.suptitle(title, parse_math=False)
     figure.supxlabel("step", fontsize=10)
     figure.legend(lines, ["real", "imagined"], loc="outside lower right", ncols=2, frameon=False)
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png", dpi=100)
+    save_figure(path, figure)

@@ -1,0 +1,2 @@
+steps: 30_000
+warmup_steps: 2000

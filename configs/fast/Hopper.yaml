@@ -1,0 +1,2 @@
+steps: 60_000
+warmup_steps: 2000

@@ -1,0 +1,2 @@
+steps: 75_000
+warmup_steps: 2000

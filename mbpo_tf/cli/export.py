@@ -1,0 +1,54 @@
+"""`mbpo export`."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from mbpo_tf.cli.arguments import Parser
+from mbpo_tf.cli.output import say
+from mbpo_tf.errors import InputError
+
+_NAMES = {"savedmodel": "saved_model", "onnx": "policy.onnx"}
+_EXAMPLES = """examples:
+  mbpo export RUN                                   export/saved_model and export/policy.onnx
+  mbpo export RUN --out hopper.onnx
+  mbpo export RUN --format savedmodel --out hopper"""
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = Parser("mbpo export", "Write a policy in a form that runs without mbpo-tf.", _EXAMPLES)
+    add = parser.add_argument
+    add("policy", metavar="RUN_OR_FILE", help="a run folder, or a policy.npz")
+    add("--format", choices=_NAMES, type=str.lower, help="(default: both, or ONNX if --out ends in .onnx)")
+    add("--out", metavar="PATH", type=Path, help="the export itself, or the folder for both (default: export)")
+    options = parser.parse(arguments)
+    only = options.format or ("onnx" if options.out and options.out.suffix == ".onnx" else None)
+    targets = {name: (options.out or Path("export")) / file for name, file in _NAMES.items() if only in (name, None)}
+    if only and options.out:
+        targets = {only: options.out}
+
+    from mbpo_tf.agents.actors import TanhGaussianActor
+    from mbpo_tf.envs.spaces import Spaces
+    from mbpo_tf.experiment.exporting import policy_operations, write_onnx, write_saved_model
+    from mbpo_tf.storage import make_folder
+    from mbpo_tf.training.policy import read_policy
+
+    actor, task, _ = read_policy(options.policy)
+    assert isinstance(actor, TanhGaussianActor)
+    if "onnx" in targets and not find_spec("onnx"):
+        raise InputError("ONNX needs the extra: pip install '.[onnx]'. Or ask only for --format savedmodel.")
+    for name, path in targets.items():
+        if path.exists() and not _is_replaceable(name, path):
+            raise InputError(f"{path} exists, and is not an earlier export. Choose another --out.")
+    spaces = Spaces.from_state(task["spaces"])
+    for name, path in targets.items():
+        make_folder(path.parent)
+        (write_onnx if name == "onnx" else write_saved_model)(path, policy_operations(actor, spaces), spaces)
+        say(f"Wrote {path}")
+
+
+def _is_replaceable(name: str, path: Path) -> bool:
+    if name == "onnx":
+        return path.is_file() and path.suffix == ".onnx"
+    ours = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
+    return path.is_dir() and {entry.name for entry in path.iterdir()} <= ours

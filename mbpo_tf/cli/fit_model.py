@@ -1,0 +1,42 @@
+"""`mbpo fit-model`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mbpo_tf.cli.arguments import Parser, whole_number
+from mbpo_tf.cli.output import say
+from mbpo_tf.errors import InputError
+
+_EXAMPLE = """example:
+  mbpo fit-model runs/Hopper-v4_mbpo_seed0 --out hopper.npz model.num_networks=5 model.hidden_dim=128"""
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = Parser("mbpo fit-model", "Fit a dynamics model to the real steps of a run.", _EXAMPLE)
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a run folder, of any algorithm")
+    add("overrides", nargs="*", metavar="key.path=value", help="model keys that should differ from the run's")
+    add("--out", metavar="FILE", type=Path, default=Path("model.npz"), help="a new file (default: model.npz)")
+    add("--seed", metavar="N", type=whole_number(0), help="(default: the run's)")
+    add("--threads", metavar="N", type=whole_number(1), help="CPU threads (default: the usable cores, up to 2)")
+    options = parser.parse(arguments)
+
+    from mbpo_tf.experiment.model_fitting import fit_to_run
+    from mbpo_tf.storage import make_folder
+    from mbpo_tf.training.run_folder import RunFolder
+
+    RunFolder.existing(options.run)
+    if RunFolder(options.out).path.exists():
+        raise InputError(f"{options.out} exists already. Delete it, or choose another --out.")
+    make_folder(options.out.parent)
+    flags = [f"{key}={value}" for key in ("seed", "threads") if (value := getattr(options, key)) is not None]
+    fit = fit_to_run(options.run, options.out, [*flags, *options.overrides], _report_pass)
+    say(
+        f"Wrote {options.out}: holdout MSE {fit['holdout_mse']:.3g} "
+        f"after {fit['fit_steps']:,} gradient steps on {fit['rows']:,} real steps"
+    )
+
+
+def _report_pass(passes: int, error: float) -> None:
+    if passes % 10 == 0:
+        say(f"pass {passes}  best holdout error {error:.3g}")

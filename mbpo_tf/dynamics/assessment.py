@@ -1,0 +1,66 @@
+"""Whether to trust a model: its error per target and against the horizon, and the calibration of its spread."""
+
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from mbpo_tf.data.rows import Batch
+from mbpo_tf.dynamics.ensemble import Ensemble
+
+COVERAGE_LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+MOST_STARTS = 2000
+DIVERGED = 1e30  # stands for an error that is not finite, which JSON cannot hold
+
+
+def assess(ensemble: Ensemble, real: Batch, horizon: int) -> dict[str, Any]:
+    """On consecutive real rows. The prediction is the mean of the elites, and the spread that of their mixture."""
+    means, stds = np.stack([ensemble.predict(elite, real.obs, real.action) for elite in ensemble.elites], axis=1)
+    errors = means.mean(axis=0) - np.column_stack([real.reward, real.next_obs])
+    spread = np.sqrt(np.square(stds).mean(axis=0) + means.var(axis=0))
+    target_stds = real.rewards_and_changes().std(axis=0, dtype=np.float64)
+    moving = target_stds > 1e-12
+    names = ["reward", *(f"observation {index}" for index in range(real.obs.shape[1]))]
+    targets = [
+        {
+            "name": name,
+            "rmse": float(rmse),
+            "relative_rmse": float(rmse / std) if moves else None,
+            "spread": float(sigma),
+        }
+        for name, rmse, std, moves, sigma in zip(names, _rms(errors), target_stds, moving, _rms(spread), strict=True)
+    ]
+    scores = (abs(errors) / spread)[:, moving if moving.any() else slice(None)]
+    calibration = [
+        {"expected": level, "observed": float((scores <= NormalDist().inv_cdf((1 + level) / 2)).mean())}
+        for level in COVERAGE_LEVELS
+    ]
+    return {"targets": targets, "horizon": _horizon_errors(ensemble, real, horizon), "calibration": calibration}
+
+
+def _rms(values: np.ndarray, axis: int = 0) -> np.ndarray:
+    return np.sqrt(np.square(values, dtype=np.float64).mean(axis=axis))
+
+
+def _horizon_errors(ensemble: Ensemble, real: Batch, horizon: int) -> list[dict[str, float]]:
+    """The model follows the real actions uncorrected. Errors are RMS over observations, in units of their stds."""
+    scale = real.next_obs.std(axis=0, dtype=np.float64)
+    scale[scale < 1e-12] = 1
+    is_last = (real.terminal + real.timeout > 0) | (np.arange(len(real.obs)) == len(real.obs) - 1)
+    rows = np.arange(0, len(real.obs), -(-len(real.obs) // MOST_STARTS))
+    start = imagined = real.obs[rows]
+    results = []
+    for steps in range(1, horizon + 1):
+        imagined = ensemble.means(ensemble.elites, imagined, real.action[rows]).mean(axis=0)[:, 1:]
+        error, drift = (_rms((each - real.next_obs[rows]) / scale, axis=1) for each in (imagined, start))
+        error = np.nan_to_num(error, nan=DIVERGED, posinf=DIVERGED)
+        low, median, high = np.quantile(error, [0.1, 0.5, 0.9]).tolist()
+        results.append(
+            {"steps": steps, "starts": len(rows), "low": low, "median": median, "high": high}
+            | {"standing_still": float(np.median(drift))}
+        )
+        goes_on = ~is_last[rows]
+        rows, start, imagined = rows[goes_on] + 1, start[goes_on], imagined[goes_on]
+        if not len(rows):
+            break
+    return results

@@ -1,0 +1,1 @@
+"""Other projects' dynamics models, converted to ours with the same predictions."""

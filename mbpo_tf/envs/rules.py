@@ -1,0 +1,67 @@
+"""What is known about a task beside its dynamics: when an episode ends, and perhaps its reward."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+import static_fns
+from mbpo_tf.config.schema import EnvConfig
+from mbpo_tf.envs.making import import_user_module
+from mbpo_tf.envs.task import Task
+from mbpo_tf.errors import InputError, one_line
+
+# (obs [B, S], action [B, A] in [-1, 1], next_obs [B, S]) -> a flag or a reward per row [B]
+Rule = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+
+class Rules(NamedTuple):
+    """Each is None where it has to be learned."""
+
+    termination: Rule | None
+    reward: Rule | None
+
+
+def never(obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
+    return np.zeros(len(obs), dtype=bool)
+
+
+def choose_rules(config: EnvConfig, task: Task) -> Rules:
+    reward = None if config.reward == "learned" else _user_rule("env.reward", config.reward, task, np.float32)
+    return Rules(_termination(config.termination, task), reward)
+
+
+def _termination(choice: str, task: Task) -> Rule | None:
+    if choice in ("never", "learned"):
+        return never if choice == "never" else None
+    if choice != "auto":
+        return _user_rule("env.termination", choice, task, bool)
+    try:
+        return static_fns.termination_fn(task.env)
+    except static_fns.UnknownTaskError:
+        return None
+
+
+def _user_rule(key: str, choice: str, task: Task, dtype: type) -> Rule:
+    module, colon, name = choice.partition(":")
+    if not colon:
+        words = "auto, never, learned" if key == "env.termination" else "learned"
+        raise InputError(f"Unknown {key}={choice}. Choose {words} or my_module:function.")
+    function = getattr(import_user_module(module, key), name, None)
+    if not callable(function):
+        raise InputError(f"The module {module} has no function {name}. Correct {key}.")
+
+    def rule(obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
+        try:
+            values = function(obs.copy(), task.spaces.to_env_action(action), next_obs.copy())
+            return np.asarray(values, dtype=dtype).reshape(len(obs))
+        except Exception as error:
+            raise InputError(
+                f"{key}={choice} failed on a batch of {len(obs)} rows ({one_line(error)}). "
+                "It must map arrays (obs, act, next_obs) to one value per row."
+            ) from error
+
+    obs = np.ones((3, task.spaces.obs_dim), np.float32)
+    with np.errstate(all="ignore"):
+        rule(obs, np.zeros((3, task.spaces.act_dim), np.float32), obs)
+    return rule
