@@ -1,8 +1,12 @@
 """Long learning runs: `pytest -m slow`."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 import mbpo_tf
+from helpers import ROOT, logged_rows, run
 from mbpo_tf.envs.making import make_env
 from toy_tasks import AWKWARD
 
@@ -46,3 +50,14 @@ def test_the_general_setting_comes_within_a_tenth_of_the_best_return_in_4000_ste
             reached += reward
     print(f"{reached / best:.1%} of the best return")
     assert reached > 0.9 * best
+
+
+def test_the_guide_to_own_environments_runs_as_written():
+    guide = (ROOT / "docs/own-environments.md").read_text()
+    Path("my_task.py").write_text(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1])
+    for command in "".join(re.findall(r"```sh\n(.*?)```", guide, re.DOTALL)).splitlines():
+        result = run(*command.split())
+        assert result.returncode == 0, result.stderr
+    print(last := logged_rows("runs/puck")[-1])
+    assert last["eval/return_mean"] > 135
+    assert Path("puck-policy/policy.onnx").exists()
