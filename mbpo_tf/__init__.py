@@ -11,6 +11,7 @@ from mbpo_tf.version import __version__
 
 if TYPE_CHECKING:
     from mbpo_tf.config.loading import load_config
+    from mbpo_tf.experiment.dataset_loading import load_dataset
     from mbpo_tf.experiment.pretrained import load_dynamics
     from mbpo_tf.experiment.running import resume, train
     from mbpo_tf.training.policy import load_policy
@@ -21,6 +22,7 @@ __all__ = [
     "TrainingError",
     "__version__",
     "load_config",
+    "load_dataset",
     "load_dynamics",
     "load_policy",
     "resume",
@@ -30,6 +32,7 @@ __all__ = [
 # Loaded on first use, so that `--help` does not wait for NumPy and gymnasium.
 _HOMES = {
     "load_config": "mbpo_tf.config.loading",
+    "load_dataset": "mbpo_tf.experiment.dataset_loading",
     "load_dynamics": "mbpo_tf.experiment.pretrained",
     "load_policy": "mbpo_tf.training.policy",
     "resume": "mbpo_tf.experiment.running",
