@@ -18,20 +18,32 @@ class TanhGaussianActor:
     inputs: dict[str, np.ndarray]
     input_limit: float | None
 
-    def act(self, obs: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+    def gaussian(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and log-std, before squashing."""
         x = (obs - self.inputs["mean"]) / self.inputs["std"]
         if self.input_limit is not None:
             x = x.clip(-self.input_limit, self.input_limit)
         for index in range(len(self.network) // 2):
             x = (np.maximum(x, 0) if index else x) @ self.network[f"kernel_{index}"] + self.network[f"bias_{index}"][0]
         act_dim = x.shape[-1] // 2
-        mean, log_std = x[..., :act_dim], x[..., act_dim:]
+        return x[..., :act_dim], x[..., act_dim:].clip(*LOG_STD_RANGE)
+
+    def act(self, obs: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+        mean, log_std = self.gaussian(obs)
         if rng is None:
             return np.tanh(mean)
-        return np.tanh(mean + np.exp(log_std.clip(*LOG_STD_RANGE)) * rng.standard_normal(mean.shape, np.float32))
+        return np.tanh(mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32))
 
     def state(self) -> State:
         return {"kind": "tanh_gaussian", **vars(self)}
+
+
+def tanh_gaussian_log_prob(unsquashed: np.ndarray, mean: np.ndarray, log_std: np.ndarray) -> np.ndarray:
+    """The log-density of the action tanh(`unsquashed`) in [-1, 1]: [..., A] -> [...]."""
+    gaussian = -0.5 * ((unsquashed - mean) / np.exp(log_std)) ** 2 - log_std - 0.5 * np.log(2 * np.pi)
+    # log(1 − tanh²), in a form that stays finite where tanh rounds to ±1.
+    log_slope = 2 * (np.log(2) - np.logaddexp(unsquashed, -unsquashed))
+    return (gaussian - log_slope).sum(axis=-1)
 
 
 def actor_from_state(state: State) -> Actor:

@@ -15,8 +15,10 @@ VERBS = {
     "eval": "run a saved policy and report its return",
     "export": "write a policy as SavedModel and ONNX",
     "check-env": "examine a task before training on it",
-    "fit-model": "fit a dynamics model to a run's data",
+    "fit-model": "fit a dynamics model to a dataset or a run's data",
     "eval-model": "judge a dynamics model on new real steps",
+    "collect": "make a dataset from a policy, or at random",
+    "dataset-info": "show what a dataset holds, and anything suspicious",
     "sweep": "train a grid of settings and seeds",
     "status": "show the state of every run in a folder",
     "report": "turn runs into figures, tables and a page",
@@ -36,7 +38,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
         raise InputError(f"No command was given. Choose from {', '.join(VERBS)}, or see mbpo --help.")
     verb, *rest = arguments
     if verb in ("-h", "--help"):
-        listing = "".join(f"  {name:12}{summary}\n" for name, summary in VERBS.items())
+        listing = "".join(f"  {name:14}{summary}\n" for name, summary in VERBS.items())
         print(f"usage: mbpo COMMAND [options]\n\nModel-Based Policy Optimization.\n\ncommands:\n{listing}")
         print("See mbpo COMMAND --help for its options.")
     elif "--version" in (verb, *rest[:1]):
