@@ -1,16 +1,23 @@
-"""Fitting a model once, to the real rows of a run."""
+"""Fitting a model once, to the real rows of a run or a dataset."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mbpo_tf.config.loading import load_config
-from mbpo_tf.config.schema import ModelConfig
+from mbpo_tf.config.schema import Config, ModelConfig
+from mbpo_tf.data.datasets.dataset import pool_rows
+from mbpo_tf.data.pool import Pool
 from mbpo_tf.data.rows import RowLayout
+from mbpo_tf.envs.making import make_env
 from mbpo_tf.envs.spaces import Spaces
+from mbpo_tf.envs.task import Task
 from mbpo_tf.errors import InputError, NonFiniteError, TrainingError
+from mbpo_tf.experiment.dataset_loading import read_dataset, spaces_of, task_of_run, warn_of_notes
 from mbpo_tf.experiment.model_sources import check_fit, read_any_model
 from mbpo_tf.experiment.resources import check_memory, default_threads, memory_need
+from mbpo_tf.storage import State, make_folder
 from mbpo_tf.training.checkpoints import read_checkpoint, read_real_pool
 from mbpo_tf.training.run_folder import RunFolder
 
@@ -21,27 +28,80 @@ _ONE_WHOLE_FIT = [
 ] + ["model.freeze=false"]
 
 
-def fit_to_run(run: str, out: Path, overrides: Sequence[str], on_pass: Callable[[int, float], None]) -> dict[str, Any]:
-    """Write the model to `out` and return the fit's metrics. The sizes are the run's own unless overridden."""
+class _Material(NamedTuple):
+    """What a fit starts from."""
+
+    config: Config
+    pool: Pool
+    task: State
+    termination: State | None = None
+
+
+def fit_model(
+    source: str, env: str | None, out: Path, overrides: Sequence[str], on_pass: Callable[[int, float], None]
+) -> dict[str, Any]:
+    """Write the model to `out` and return the fit's metrics. A run's sizes are its own unless overridden."""
+    overrides = [*_ONE_WHOLE_FIT, "threads=null", *overrides]
+    if not RunFolder(source).holds_run():
+        return _fit(_from_dataset(source, env, overrides), out, on_pass)
+    material = _from_run(source, overrides)
+    if env not in (None, material.config.env.id):
+        raise InputError(f"The run in {source} is of {material.task['name']}, not {env}. Leave out --env.")
+    return _fit(material, out, on_pass)
+
+
+def _from_run(run: str, overrides: Sequence[str]) -> _Material:
     folder = RunFolder.existing(run)
-    config = load_config(folder.config, [*_ONE_WHOLE_FIT, "threads=null", *overrides])
+    config = load_config(folder.config, overrides)
     state = read_checkpoint(folder.checkpoint)
     if state is None or state["collector"]["env_steps"] < 2:
         raise InputError(f"The run in {folder.path} has saved no data yet. Let it finish its first epoch.")
-    spaces = Spaces.from_state(state["task"]["spaces"])
+    task = task_of_run(folder, state)
+    spaces = Spaces.from_state(task["spaces"])
     layout = RowLayout(spaces.obs_dim, spaces.act_dim)
     check_memory(memory_need(config, layout, fits_model=True)._replace(model_pool=0))
     pool = read_real_pool(folder.checkpoint, state, layout)
+    return _Material(config, pool, task, (state.get("imagination") or {}).get("terminal_model"))
+
+
+def _from_dataset(source: str, env: str | None, overrides: Sequence[str]) -> _Material:
+    config = load_config(None, overrides, env=env)
+    with ExitStack() as stack:
+        task = None
+        if config.env.id is not None:
+            task = Task(make_env(config.env.id, config.env.kwargs), config.env.observations)
+            stack.callback(task.close)
+        # The model sees the same rows whichever way an episode ended, so a file need not tell.
+        loaded = read_dataset(source, task, ends="timeout")
+    warn_of_notes(source, loaded.origin)
+    spaces, real = spaces_of(loaded, task), loaded.dataset.next_is_real
+    layout, count = RowLayout(spaces.obs_dim, spaces.act_dim), int(real.sum())
+    if count < 2:
+        raise InputError(f"{source} has fewer than 2 rows with a real next observation. Give more data.")
+    sized = config.model_copy(update={"steps": count, "real_pool_size": count})
+    check_memory(memory_need(sized, layout, fits_model=True)._replace(model_pool=0))
+    pool = Pool(layout, count)
+    pool.add(pool_rows(loaded.dataset, spaces)[real])
+    name = task.name if task else loaded.origin.task_name or Path(source).name
+    return _Material(
+        config, pool, {"name": name, "env": config.env.model_dump() if task else None, "spaces": spaces.state()}
+    )
+
+
+def _fit(material: _Material, out: Path, on_pass: Callable[[int, float], None]) -> dict[str, Any]:
+    config, pool, task, termination = material
+    spaces = Spaces.from_state(task["spaces"])
     pretrained = read_any_model(config.model.load, spaces) if config.model.load else None
     if pretrained:
-        check_fit(pretrained, state["task"]["name"], spaces)
+        check_fit(pretrained, task["name"], spaces)
+    make_folder(out.parent)
 
     from mbpo_tf.dynamics.files import SavedModel
     from mbpo_tf.experiment.building import build_fitter
     from mbpo_tf.networks.backend import use_threads
 
     use_threads(config.threads or default_threads())
-    fitter = build_fitter(config, layout, pretrained)
+    fitter = build_fitter(config, pool.layout, pretrained)
     try:
         while not (metrics := fitter.advance(pool)):
             if fitter.progress and fitter.progress.steps_in_pass == 0:
@@ -50,6 +110,5 @@ def fit_to_run(run: str, out: Path, overrides: Sequence[str], on_pass: Callable[
         raise TrainingError(
             f"{error} became non-finite. Lower model.lr, or set model.normalize_targets=true."
         ) from None
-    termination = (state.get("imagination") or {}).get("terminal_model")
-    SavedModel(fitter.ensemble.state(), state["task"], len(pool), termination).write(out)
+    SavedModel(fitter.ensemble.state(), task, len(pool), termination).write(out)
     return {"rows": len(pool), **metrics}
