@@ -29,6 +29,7 @@ class Stream(IntEnum):
     TERMINAL_WEIGHTS = 15
     TERMINAL_BATCH = 16
     ASSESSMENT = 17
+    DATASET = 18
 
 
 def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:

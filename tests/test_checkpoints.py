@@ -149,7 +149,7 @@ def test_damage_is_noticed(tmp_path, victim, damage):
 
 def test_only_the_last_line_of_a_log_may_be_cut(tmp_path):
     log = tmp_path / "metrics.jsonl"
-    log.write_bytes(b'\xef\xbb\xbf{"env_steps": 1}\r\n\r\n{"env_steps": 2}\r\n{"env_')
+    log.write_bytes(b'\xef\xbb\xbf{"env_steps": 1}\r\n\r\n{"env_steps": "2"}\r\n{"env_')
     assert read_metrics(log) == [{"env_steps": 1}, {"env_steps": 2}]
     log.write_text('{"env_\n{"env_steps": 2}\n')
     with pytest.raises(InputError, match="Line 1"):

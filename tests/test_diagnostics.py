@@ -91,6 +91,15 @@ def test_no_bias_is_claimed_where_no_return_is_complete():
     assert bias(Clock(10, "truncate"), lambda now: now)["mean"] is None
 
 
+def test_episodes_that_terminate_are_not_favoured_over_those_that_are_cut():
+    class Alternating(Clock):
+        def reset(self, seed=None, options=None):
+            self.last, self.how = (5, "terminate") if self.how == "truncate" else (10, "truncate")
+            return super().reset()
+
+    assert bias(Alternating(), lambda now: now)["mean"] is None
+
+
 def test_the_exploration_arrays():
     class Spread:
         def sample_actions(self, obs, rng):

@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 
 import pytest
+import submitit  # noqa: F401  (imported mid-test, its logging set-up would make absl close pytest's stream)
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mbpo_tf import InputError
 from mbpo_tf.config.presets import CONFIGS
 from mbpo_tf.experiment import resources
 from mbpo_tf.study.grid import grid_points, parse_axis, read_study
@@ -60,6 +62,8 @@ def test_the_shipped_studies_are_valid(mbpo, study):
         (f"{BASE} " + " ".join(f"env.kwargs.k{n}=1,2,3,4,5,6,7,8,9,0" for n in range(9)), "1,000,000,000 points"),
         (f"{BASE} --out /dev/null", "a single run or a file"),
         (f"{BASE} --launcher slurm --slurm cluster=local --slurm colour=red", "refused a --slurm option"),
+        (f"{BASE} --seed 0 1 2", "commas alone"),
+        (f"{BASE} --slurm slurm_partition=cpu", "Add --launcher slurm"),
         ("sweep --env Hopper-v4", "needs a folder"),
         ("sweep utd_halfcheeta --out study", "Did you mean utd_halfcheetah?"),
         (f"sweep {CONFIGS / 'debug.yaml'} --out study", "is not a study"),
@@ -80,7 +84,7 @@ def test_earlier_runs_are_found_by_config_as_the_grid_changes():
     first, second = entries(seed=[0, 1], steps=[100])
     for entry in (first, second):
         enqueue(entry, threads=2)
-    RunFolder(first.path).update_record(status="finished")
+    RunFolder(first.path).update_record(status="finished", env_steps=100)
 
     def actions(**axes):
         return [(entry.action, entry.path.name) for entry in entries(**axes)]
@@ -90,6 +94,24 @@ def test_earlier_runs_are_found_by_config_as_the_grid_changes():
     assert actions(steps=[200]) == [("extend", "seed=0")]
     assert actions(steps=[200, 100]) == [("start", "steps=200_seed=0"), ("skip", "seed=0")]
     assert actions(steps=[50]) == [("start", "seed=0_2")]
+    assert actions(steps=[100], **{"log.gradient_norms": [True]}) == [("skip", "seed=0")]
+
+    enqueue(*entries(steps=[100_000]), threads=1)  # a slip of the finger
+    assert actions(steps=[100]) == [("resume", "seed=0")]
+    assert "threads: 2" in RunFolder(first.path).config.read_text()
+
+    RunFolder(second.path).record.write_text("{")
+    with pytest.raises(InputError, match="cannot be read"):
+        entries(steps=[100])
+
+
+def test_a_study_whose_slurm_jobs_are_still_queued_is_not_submitted_again(mbpo, monkeypatch, tmp_path):
+    Path("squeue").write_text("#!/bin/sh\necho 123_0 cpu mbpo PD\n")
+    Path("squeue").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    status, _, stderr = mbpo(f"{BASE} --launcher slurm")
+    assert status == 2
+    assert "scancel --name=mbpo-" in stderr
 
 
 def test_a_value_cannot_lead_out_of_the_studys_folder():

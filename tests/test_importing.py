@@ -126,6 +126,13 @@ def test_mbrl_libs_predictions(env, elites):
     np.testing.assert_allclose(dynamics.predict_members(obs, act).reward_std, stds[..., -1], rtol=1e-3)
 
 
+def test_mbrl_libs_actions_are_rescaled_where_only_some_observations_are_kept():
+    model, obs, act = random_model(45, 17), RNG.normal(size=(2, 376)), RNG.uniform(-0.4, 0.4, (2, 17))
+    write_mbrl_lib(model, None)
+    expected = forward(model, obs[:, :45], act)[0].mean(0)[:, -1]
+    np.testing.assert_allclose(mbpo_tf.load_dynamics(".", "Humanoid-v4").predict(obs, act)[1], expected, rtol=1e-3)
+
+
 class MakesAFolder:
     def __reduce__(self):
         return os.mkdir, ("unpickled",)

@@ -82,6 +82,7 @@ def test_training_goes_on_from_a_loaded_model_and_resumes_without_the_file(hoppe
     assert whole.metrics[0]["model/holdout_mse"] < 2 * hopper_run.metrics[-1]["model/holdout_mse"]
     loaded, trained = (read_model(path).ensemble for path in (Path("mine.npz"), whole.path / "model.npz"))
     assert 0 < abs(trained["network"]["kernel_1"] - loaded["network"]["kernel_1"]).max() < 1e-3
+    assert read_model(whole.path / "model.npz").env_steps == 400 + 300
 
     mbpo_tf.train(tiny_config("Hopper-v5", overrides, steps=100, out="cut", **settings))
     Path("mine.npz").unlink()
@@ -109,8 +110,8 @@ def test_a_frozen_model_stays_as_it_is(mbpo, hopper_run):
         ("--load-model RUN/config.yaml", "not an mbpo-tf dynamics model"),
         ("--load-model cut.npz", "damaged"),
         ("--load-model bent.npz", "network/bias_1 has shape (3,)"),
+        ("--load-model wider.npz", "to [2. 2. 2.], but those of Hopper-v4"),
         ("--load-model nowhere", "no run or dynamics model file"),
-        ("--load-model RUN --algo sac", "no model is used"),
         ("--freeze-model", "no model to freeze"),
     ],
 )
@@ -120,6 +121,9 @@ def test_a_model_that_cannot_be_used_is_refused(mbpo, hopper_run, arguments, mes
     state = MODEL_FILE.read(source)
     state["ensemble"]["network"]["bias_1"] = np.zeros(3)
     MODEL_FILE.write(Path("bent.npz"), state)
+    state = MODEL_FILE.read(source)
+    state["task"]["spaces"]["action_high"] *= 2
+    MODEL_FILE.write(Path("wider.npz"), state)
     status, _, stderr = mbpo(f"train --env Hopper-v4 {arguments.replace('RUN', str(hopper_run.path))}")
     assert status == 2
     assert message in stderr

@@ -17,7 +17,6 @@ from mbpo_tf.dynamics.terminal_model import TerminalModel
 from mbpo_tf.envs.making import make_env
 from mbpo_tf.envs.structure import describe, flatten
 from mbpo_tf.envs.task import Task
-from mbpo_tf.training.checkpoints import read_checkpoint
 from mbpo_tf.training.collection import collect
 
 NESTED = Dict(b=Tuple([Discrete(3, start=-1), Box(0, 1, (2, 3))]), a=MultiDiscrete([2, 4]), c=MultiBinary(2))
@@ -81,8 +80,7 @@ def test_a_wrong_built_in_rule_stops_the_run_after_the_warm_up():
 
     with pytest.raises(mbpo_tf.InputError, match=r"misses (\d+) of the \1 real terminations in 200 steps"):
         mbpo_tf.train(tiny_config(None, out="run"), env_factory=ends_early)
-    assert json.loads(Path("run/run.json").read_text())["status"] == "failed"
-    assert read_checkpoint(Path("run/checkpoint")) is None
+    assert not Path("run").exists()
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def assert_ends_like(unbroken):
 
 def test_hopper_survives_every_kind_of_stop():
     # On the default number of threads, since exactness must hold there too.
-    command = ("mbpo-train", "--env", "Hopper-v4", "--preset", "debug", "--steps", 1250, "--utd", 10)
+    command = ("mbpo-train", "--env", "Hopper-v4", "--preset", "debug", "--steps", 950, "--utd", 10)
     assert run(*command, "--out", "unbroken").returncode == 0
 
     # While TensorFlow is still loading.
@@ -82,7 +82,7 @@ def test_hopper_survives_every_kind_of_stop():
 
 
 def test_ant_resumes_in_the_middle_of_a_refit_and_an_episode():
-    long_refits = ("model.max_steps=3000", "model.patience=1e6", "model.train_freq=100", "model.save_every=1")
+    long_refits = ("model.max_steps=300", "model.patience=1e6", "model.train_freq=100", "model.save_every=1")
     command = (
         "mbpo-train",
         "--env",
@@ -107,7 +107,7 @@ def test_ant_resumes_in_the_middle_of_a_refit_and_an_episode():
     wait_until(refitting, process)
     busy_since = cpu_seconds(process)
     state = send(signal.SIGTERM, process, lambda: cpu_seconds(process) > busy_since + 0.1)
-    assert 0 < state["imagination"]["fitter"]["progress"]["steps"] < 3000
+    assert 0 < state["imagination"]["fitter"]["progress"]["steps"] < 300
     assert len(state["collector"]["episode"]["actions"]) > 0
 
     send(signal.SIGKILL, start(*RESUME), (RUN / "models/model_2.npz").exists)

@@ -1,6 +1,7 @@
 """`mbpo sweep`."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from contextlib import closing
 from importlib.util import find_spec
@@ -50,9 +51,12 @@ def _parser() -> Parser:
 
 
 def _axes(options: argparse.Namespace) -> Axes:
+    if stray := [text for text in options.axes if re.fullmatch(r"[\d.,]+", text)]:
+        raise InputError(f"Cannot place the value {stray[0]}. Separate values by commas alone, as in --seed 0,1,2.")
     studies = [read_study(text) for text in options.axes if "=" not in text]
     flags = [(flag.replace("-", "_"), text) for flag in _AXIS_FLAGS if (text := getattr(options, flag)) is not None]
     flags += [("freeze_model", "true")] * options.freeze_model
+    flags += [("threads", str(options.threads))] if options.threads else []
     overrides = [text.split("=", 1) for text in options.axes if "=" in text]
     axes: Axes = {}
     for later in (*studies, *(parse_axis(key.strip(), values) for key, values in (*flags, *overrides))):
@@ -67,6 +71,9 @@ def main(arguments: Sequence[str]) -> None:
     points = grid_points(_axes(options), options.config)
     if options.out is None and not options.dry_run:
         raise InputError("A sweep needs a folder. Give one, as in --out runs/study.")
+    for flag, launcher_name in {"slurm": "slurm", "ray_address": "ray"}.items():
+        if getattr(options, flag) and options.launcher != launcher_name:
+            raise InputError(f"--{flag.replace('_', '-')} has no effect on its own. Add --launcher {launcher_name}.")
     if (package := _EXTRAS.get(options.launcher)) and not find_spec(package):
         raise InputError(f"This launcher needs {package}. Install the extra: pip install '.[{options.launcher}]'.")
 
@@ -82,8 +89,9 @@ def main(arguments: Sequence[str]) -> None:
         return
 
     pending = [entry for entry in entries if entry.action != "skip"]
+    options.threads = max(point.config.threads or 0 for point in points) or None  # the flag, or a config file's
     launcher, threads = _launcher(options, out, len(pending), memory)
-    with StopRequest(options.max_time) as stop, sweep.sweep_lock(out):
+    with StopRequest(options.max_time) as stop, sweep.sweep_lock(out, pending):
         say(f"{len(entries)} runs in {out}: {len(entries) - len(pending)} finished already, {len(pending)} to train")
         for entry in pending:
             sweep.enqueue(entry, threads)

@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 CONFIG_VERSION = 1
+# Runs that differ only in these are the same run.
+INCIDENTAL_KEYS = ("threads", "out", "log")
 
 
 def _numeric(value: Any) -> Any:
@@ -315,8 +317,6 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.model.load is not None and not self.uses_model:
-            raise ValueError("With rollout.real_ratio=1 no model is used. Drop --load-model, or use --algo mbpo.")
         if self.uses_model or self.agent.normalize_observations:
             for key in ("warmup_steps", "real_pool_size"):
                 if getattr(self, key) < 2:

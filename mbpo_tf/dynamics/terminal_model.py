@@ -24,6 +24,7 @@ class TerminalModel:
 
     def __init__(self, obs_dim: int, seed: int = 0) -> None:
         self._seed = seed
+        self.is_frozen = False
         self._is_trained = False
         self._inputs = Standardizer("inputs", obs_dim)
         self._network = MLP("network", (obs_dim, *HIDDEN, 1), generator(seed, Stream.TERMINAL_WEIGHTS))
@@ -36,11 +37,11 @@ class TerminalModel:
         return in_blocks(self._logits_compiled, next_obs)[:, 0] > 0
 
     def fit(self, pool: Pool) -> dict[str, float | None]:
-        """Train on from the present weights. Returns precision and recall on the held-out rows."""
+        """Train on from the present weights, unless frozen. Returns precision and recall on the held-out rows."""
         rows, is_held = pool.rows(), np.arange(pool.first, pool.end) % HOLDOUT_PERIOD == 0
         training, held = pool.layout.split(rows[~is_held]), pool.layout.split(rows[is_held])
         ends, others = np.flatnonzero(training.terminal), np.flatnonzero(training.terminal == 0)
-        if len(ends) and len(others):
+        if len(ends) and len(others) and not self.is_frozen:
             rng, shape = generator(self._seed, Stream.TERMINAL_BATCH, pool.end), (STEPS_PER_FIT, TERMINALS_PER_BATCH)
             terminal = rng.choice(ends, shape)
             # Terminals are rare, so they are oversampled; the state just before each shows where the boundary lies.

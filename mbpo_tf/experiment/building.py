@@ -54,4 +54,5 @@ def _build_imagination(plan: Plan, agent: Agent, real: Pool) -> Imagination:
     imagination = Imagination(config, plan.rules, fitter, agent, real, Pool(plan.layout, largest_model_pool(config)))
     if imagination.terminal_model and plan.pretrained and plan.pretrained.termination:
         imagination.terminal_model.restore(plan.pretrained.termination)
+        imagination.terminal_model.is_frozen = config.model.freeze and plan.pretrained.termination["is_trained"]
     return imagination

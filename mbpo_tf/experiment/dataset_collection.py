@@ -63,7 +63,7 @@ def collect_dataset(policy: str | None, env_id: str | None, steps: int, seed: in
         recorder = _RecordingActor(actor, _policy_spaces(trained_on, task), steps) if actor and trained_on else None
         make_folder(out.parent)
         # Not the seed itself, whose episodes a training run under that seed has seen.
-        rows = collect(task, recorder, steps, integer_seed(seed, Stream.ASSESSMENT, 1))
+        rows = collect(task, recorder, steps, integer_seed(seed, Stream.DATASET))
     arrays = {
         "observations": rows.obs,
         "actions": spaces.to_env_action(rows.action).reshape(steps, -1),

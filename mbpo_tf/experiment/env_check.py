@@ -28,7 +28,7 @@ def check_env(config: Config, steps: int) -> Iterator[str]:
         yield f"Task          {task.name}, {speed:,.0f} steps a second"
         yield f"Observations  {spaces.full_obs_dim} from a {type(task.env.observation_space).__name__}{kept}"
         yield f"Actions       {spaces.act_dim}, from {_short(spaces.action_low)} to {_short(spaces.action_high)}"
-        yield f"Time limit    {task.time_limit or 'none; evaluation is cut at eval.max_steps, by default 1000'}"
+        yield f"Time limit    {task.time_limit or 'none declared; evaluation is cut at eval.max_steps, or 1000'}"
         ends = f"{real.terminal.sum():.0f} terminated and {real.timeout.sum():.0f} timed out"
         yield f"Episodes      {ends} in {steps:,} random steps"
         if _repeats(plan.eval_task, task, real, config.seed):

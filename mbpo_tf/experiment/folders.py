@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from mbpo_tf.config.loading import config_text, dotted_values, load_config, revise
-from mbpo_tf.config.schema import Config
+from mbpo_tf.config.schema import INCIDENTAL_KEYS, Config
 from mbpo_tf.errors import InputError, TrainingError
 from mbpo_tf.experiment.plan import EnvFactory, Plan, make_plan
 from mbpo_tf.experiment.resources import describe_machine
@@ -20,7 +20,7 @@ from mbpo_tf.training.run_folder import RunFolder
 logger = logging.getLogger(__name__)
 
 # These say how long a run goes on and what it reports, and have no part in what it learns.
-_FREE_KEYS = ("steps", "threads", "out", "eval", "log")
+_FREE_KEYS = ("steps", "eval", *INCIDENTAL_KEYS)
 
 
 @contextmanager
@@ -30,12 +30,16 @@ def new_run(config: Config, env_factory: EnvFactory | None) -> Iterator[tuple[Pl
         folder.check_free()
         with folder.locked():
             folder.check_free()  # another process may have been quicker
+            started = False
             try:
                 _mark_running(plan, folder)
-            except TrainingError:
-                folder.discard_unstarted()
+                started = True
+                yield plan, folder
+            except (InputError, TrainingError) as error:
+                # Bad input found in the warm-up, such as a wrong rule, must not block the corrected command.
+                if not started or (isinstance(error, InputError) and read_checkpoint(folder.checkpoint) is None):
+                    folder.discard()
                 raise
-            yield plan, folder
 
 
 @contextmanager

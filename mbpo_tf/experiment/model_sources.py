@@ -5,6 +5,8 @@ import os
 import re
 from pathlib import Path
 
+import numpy as np
+
 from mbpo_tf.dynamics.files import SavedModel, read_model
 from mbpo_tf.dynamics.importing.mbrl_lib import import_mbrl_lib
 from mbpo_tf.dynamics.importing.original import import_original
@@ -60,6 +62,13 @@ def check_fit(model: SavedModel, task_name: str, spaces: Spaces) -> None:
             f"{spaces.obs_dim} and {spaces.act_dim}. "
             + ("Set env.observations as it was for the model." if same_task else "Use a model of this task.")
         )
+    if model.task:
+        own = Spaces.from_state(model.task["spaces"])
+        if not np.allclose(*(np.append(each.action_low, each.action_high) for each in (own, spaces))):
+            raise InputError(
+                f"The model's actions run from {own.action_low} to {own.action_high}, but those of {task_name} from "
+                f"{spaces.action_low} to {spaces.action_high}. Fit it again with this task."
+            )
     if model.task and model.task["name"] != task_name:
         logger.warning(
             f"The model is of {model.task['name']}, not {task_name}. "

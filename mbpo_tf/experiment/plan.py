@@ -66,7 +66,7 @@ def make_plan(
         check_memory(memory)
     _try_a_step(eval_task)
     pretrained = None
-    if config.model.load is not None:
+    if config.model.load is not None and config.uses_model:
         pretrained = read_any_model(
             model_copy if model_copy and model_copy.exists() else config.model.load, task.spaces
         )
@@ -101,6 +101,8 @@ def warn_of_pitfalls(plan: Plan) -> None:
     config = plan.config
     if config.steps <= config.warmup_steps:
         logger.warning(f"The run ends inside its {config.warmup_steps:,} warm-up steps, so nothing will be learned.")
+    if config.model.load is not None and not config.uses_model:
+        logger.warning("With rollout.real_ratio=1 the run has no model, so --load-model has no effect.")
     if config.uses_model and config.model.max_seconds:
         logger.warning("With model.max_seconds, the run will neither repeat under its seed nor resume exactly.")
     if config.uses_model and config.env.termination == "auto" and plan.rules.termination is None:

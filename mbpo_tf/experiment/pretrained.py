@@ -29,12 +29,14 @@ class Pretrained:
     """Making one runs every check. TensorFlow loads only once `model` is used, and the task only once it is needed."""
 
     def __init__(self, source: str | os.PathLike[str], env: str | gym.Env | None) -> None:
-        if env is None:
-            self.saved = read_any_model(source)
+        self.saved = read_any_model(source)
+        own_env = self.saved.task and self.saved.task["env"]
+        if env is None or (own_env and env == own_env["id"]):  # its own task, with the kwargs that it had
             self.spaces = Spaces.from_state(self.saved.task["spaces"]) if self.saved.task else self._unit_spaces()
             return
         task = Task(make_env(env, {}) if isinstance(env, str) else env)
-        self.saved = read_any_model(source, task.spaces)
+        if self.saved.task is None:
+            self.saved = read_any_model(source, task.spaces)  # an import may depend on the action bounds
         if self.saved.shape.obs_dim == task.positions_and_velocities:
             task.spaces = replace(task.spaces, obs_dim=self.saved.shape.obs_dim)
         check_fit(self.saved, task.name, task.spaces)

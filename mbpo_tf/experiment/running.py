@@ -100,7 +100,7 @@ def _drive(plan: Plan, folder: RunFolder, callbacks: list[Callback], stop: StopR
     from mbpo_tf.training.recorder import Recorder
 
     loop = build_loop(plan)
-    recorder = Recorder(folder, loop, plan.task_state())
+    recorder = Recorder(folder, loop, plan.task_state(), (plan.pretrained.env_steps or 0) if plan.pretrained else 0)
     watcher.started(loop.env_steps, recorder.log.rows)
     try:
         for phase, row in loop.slices(cancelled=lambda: stop.reason is not None):

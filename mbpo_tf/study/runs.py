@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from mbpo_tf.config.loading import load_config
 from mbpo_tf.config.schema import Config
@@ -24,6 +24,8 @@ class Run:
     config: Config | None = None
     """None only if it is unreadable."""
     rows: list[Row] = field(default_factory=list)
+    saved_steps: int = 0
+    """The real step of its checkpoint, which may lie past its last row."""
 
 
 def find_runs(root: str | os.PathLike[str]) -> list[Path]:
@@ -51,6 +53,9 @@ def read_run(path: Path) -> Run:
         status = record.get("status", "running")
         if status == "running" and not is_locked:
             status = "killed"
-        return Run(path, status, record.get("message"), load_config(folder.config), read_metrics(folder.metrics))
+        if status not in get_args(Status):
+            raise InputError(f"{folder.record} has the unknown status {status!r}. Delete it, and resume the run.")
+        config, rows = load_config(folder.config), read_metrics(folder.metrics)
+        return Run(path, status, record.get("message"), config, rows, record.get("env_steps", 0))
     except (InputError, OSError) as error:
         return Run(path, "unreadable", str(error))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mbpo_tf.config.loading import config_text, revise
-from mbpo_tf.config.schema import Config
+from mbpo_tf.config.schema import INCIDENTAL_KEYS, Config
 from mbpo_tf.errors import InputError
 from mbpo_tf.experiment.plan import make_plan
 from mbpo_tf.storage import write_text
@@ -57,15 +57,16 @@ def assign_folders(points: Sequence[Point], out: Path) -> list[Entry]:
         raise InputError(f"{out} is a single run or a file. Choose a folder of its own for the sweep's --out.")
     unclaimed: dict[str, list[Run]] = {}
     for run in map(read_run, find_runs(out) if out.exists() else []):
-        if run.config:
-            unclaimed.setdefault(_identity(run.config), []).append(run)
+        if run.config is None:
+            raise InputError(f"The study holds a run that cannot be read, {run.path}. {run.message} Or move it away.")
+        unclaimed.setdefault(_identity(run.config), []).append(run)
 
     claimed: dict[int, Run] = {}
-    for exact in (True, False):  # only then may a point extend a shorter run
+    for exact in (True, False):  # only then may a point take over a run that has not passed its end
         for index, (_, config) in enumerate(points):
             for run in unclaimed.get(_identity(config), []):
-                steps = run.config.steps if run.config else 0
-                if index not in claimed and (steps == config.steps if exact else steps < config.steps):
+                has_same_end = run.config is not None and run.config.steps == config.steps
+                if index not in claimed and (has_same_end if exact else run.saved_steps <= config.steps):
                     claimed[index] = run
                     unclaimed[_identity(config)].remove(run)
                     break
@@ -80,7 +81,7 @@ def assign_folders(points: Sequence[Point], out: Path) -> list[Entry]:
 
 
 def _identity(config: Config) -> str:
-    return config.model_dump_json(exclude={"steps", "threads", "out"})
+    return config.model_dump_json(exclude={"steps", *INCIDENTAL_KEYS})
 
 
 def _names(out: Path, point: Point) -> Iterator[Path]:
@@ -91,15 +92,18 @@ def _names(out: Path, point: Point) -> Iterator[Path]:
 
 
 @contextmanager
-def sweep_lock(out: Path) -> Iterator[None]:
+def sweep_lock(out: Path, entries: Sequence[Entry]) -> Iterator[None]:
     with exclusive(out / ".sweep.lock", f"Another sweep is running in {out}. Watch it with mbpo status {out}."):
+        if busy := [entry.path for entry in entries if RunFolder(entry.path).is_locked()]:
+            raise InputError(f"Another process is training in {busy[0]}. Stop it, or let it finish.")
         yield
 
 
 def enqueue(entry: Entry, threads: int) -> None:
     """Make the folder a run that is waiting to be resumed, which is all that a launcher needs to know."""
-    config = entry.earlier.config if entry.earlier and entry.earlier.config else entry.point.config
-    config = revise(config, {"steps": entry.point.config.steps, "threads": config.threads or threads})
+    # A run that has begun keeps its threads, since its rounding may depend on them.
+    began_with = entry.earlier and entry.earlier.saved_steps and entry.earlier.config and entry.earlier.config.threads
+    config = revise(entry.point.config, {"threads": began_with or entry.point.config.threads or threads})
     folder = RunFolder(entry.path)
     with folder.locked():
         write_text(folder.config, config_text(config))

@@ -21,8 +21,9 @@ def read_metrics(path: Path) -> list[Row]:
         try:
             if line.strip():
                 row = json.loads(line)
+                row |= {key: float(value) for key, value in row.items() if isinstance(value, str)}
                 rows.append(row | {"env_steps": int(row["env_steps"])})
-        except (ValueError, TypeError, LookupError):
+        except (ValueError, TypeError, LookupError, AttributeError):
             if number < len(lines):
                 raise InputError(f"Line {number} of {path} is not a row of metrics. Repair or delete it.") from None
     return rows

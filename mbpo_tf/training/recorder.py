@@ -23,10 +23,11 @@ class Recorder:
     The checkpoint is always written last. A resume does again whatever came after it, to the same effect.
     """
 
-    def __init__(self, folder: RunFolder, loop: Loop, task: State) -> None:
+    def __init__(self, folder: RunFolder, loop: Loop, task: State, pretraining_steps: int = 0) -> None:
         self._folder = folder
         self._loop = loop
         self._task = task
+        self._pretraining_steps = pretraining_steps
         pools = {"real": loop.collector.pool} | ({"model": loop.imagination.pool} if loop.imagination else {})
         self._checkpoints = Checkpoints(folder.checkpoint, pools)
         if state := self._checkpoints.load():
@@ -67,7 +68,8 @@ class Recorder:
 
     def _save_model(self, path: Path, imagination: Imagination) -> None:
         termination = imagination.terminal_model.state() if imagination.terminal_model else None
-        SavedModel(imagination.model.ensemble.state(), self._task, self._loop.env_steps, termination).write(path)
+        steps = self._pretraining_steps + (0 if self._loop.config.model.freeze else self._loop.env_steps)
+        SavedModel(imagination.model.ensemble.state(), self._task, steps, termination).write(path)
 
     def _save_numbered_model(self) -> None:
         loop, every = self._loop, self._loop.config.model.save_every

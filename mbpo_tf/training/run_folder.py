@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -46,6 +47,9 @@ class RunFolder:
         folder.read_record()
         return folder
 
+    def _contents(self) -> list[Path]:
+        return [path for path in vars(self).values() if path != self.path]
+
     def holds_run(self) -> bool:
         # A kill between a new run's first two files leaves the lock and the config, which is enough to resume.
         return self.config.is_file() and (self.record.is_file() or (self.path / _LOCK).is_file())
@@ -58,14 +62,14 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Choose a new or empty folder for --out.")
         # Other files may stay: a shell's `> out/log.txt` or a scheduler puts its own there first.
-        taken = [path for path in vars(self).values() if path != self.path and path.exists()]
+        taken = [path for path in self._contents() if path.exists()]
         if taken:
             raise InputError(f"The run would overwrite {taken[0]}. Choose a new or empty folder for --out.")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         with exclusive(self.path / _LOCK, f"Another process is training in {self.path}. Stop it, or let it finish."):
-            for own in vars(self).values():
+            for own in (self.path, *self._contents()):
                 for leftover in own.glob(f".*{PARTIAL_SUFFIX}"):
                     leftover.unlink()
             yield
@@ -75,9 +79,11 @@ class RunFolder:
             return not _try_lock(lock, fcntl.LOCK_SH)
         return False
 
-    def discard_unstarted(self) -> None:
-        """Take back the first files of a run that could not begin."""
-        for path in (self.record, self.config, self.loaded_model, self.path / _LOCK):
+    def discard(self) -> None:
+        """Take back the files of a new run that could not begin."""
+        for path in (*self._contents(), self.path / _LOCK):
+            if path.is_dir():
+                shutil.rmtree(path)
             path.unlink(missing_ok=True)
         with suppress(OSError):
             self.path.rmdir()

@@ -52,8 +52,8 @@ def import_mbrl_lib(path: Path, spaces: Spaces | None) -> SavedModel:
         reward_first = np.roll(np.arange(targets), 1)
         columns = np.concatenate([reward_first, targets + reward_first])
         low, high = (arrays[name].ravel()[reward_first] for name in ("min_logvar", "max_logvar"))
-        if spaces and len(mean) == spaces.obs_dim + spaces.act_dim:
-            actions = slice(spaces.obs_dim, None)
+        if spaces and len(mean) == targets - 1 + spaces.act_dim:
+            actions = slice(targets - 1, None)
             mean[actions] = spaces.from_env_action(mean[actions].reshape(spaces.action_low.shape))
             std[actions] /= spaces.action_radius.ravel()
         layers = [*hidden, (head[0][..., columns], head[1][..., columns])]

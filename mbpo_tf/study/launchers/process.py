@@ -20,7 +20,7 @@ class RunProcess:
         self._folder = RunFolder(working_folder / run)
         with (self._folder.path / LOG_NAME).open("ab") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "mbpo_tf.cli.worker", str(self._folder.path)],
+                [sys.executable, "-P", "-m", "mbpo_tf.cli.worker", str(self._folder.path)],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

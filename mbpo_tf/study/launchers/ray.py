@@ -9,6 +9,7 @@ from typing import Any
 import ray
 
 from mbpo_tf.errors import InputError, one_line
+from mbpo_tf.experiment.resources import usable_cores
 from mbpo_tf.study.launchers.process import RunProcess, wait_until_released
 from mbpo_tf.training.stopping import signal_handlers_kept
 
@@ -43,9 +44,8 @@ class RayLauncher:
 
     def start(self, runs: Sequence[Path]) -> None:
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-        own_ray: dict[str, Any] = {"include_dashboard": False, "object_store_memory": 100 * 2**20}
-        if self._workers:
-            own_ray["num_cpus"] = self._workers * self._threads
+        cores = self._threads * self._workers if self._workers else max(usable_cores(), self._threads)
+        own_ray: dict[str, Any] = {"include_dashboard": False, "object_store_memory": 100 * 2**20, "num_cpus": cores}
         try:
             with signal_handlers_kept():
                 ray.init(self._address, logging_level=logging.ERROR, **(own_ray if self._address == "local" else {}))

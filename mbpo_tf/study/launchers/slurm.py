@@ -1,7 +1,10 @@
 """Runs as a Slurm job array, through submitit. A job that is pre-empted or times out saves and is queued again."""
 
 import shutil
+import subprocess
 import tempfile
+import time
+import zlib
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,6 +16,7 @@ from mbpo_tf.errors import InputError, one_line
 from mbpo_tf.study.launchers.process import RunProcess, wait_until_released
 
 MOST_TIMEOUTS = 100
+GRACE_SECONDS = 300
 
 
 class TrainingJob:
@@ -20,11 +24,12 @@ class TrainingJob:
         self._process: RunProcess | None = None
 
     def __call__(self, run: Path, working_folder: Path) -> None:
-        # Slurm's SIGTERM reaches the run directly. The job must then live on to hear the signal that requeues it.
         for _ in range(3):
             self._process = RunProcess(run, working_folder)
             if self._process.wait():
                 return
+            # Slurm's SIGTERM reaches the run directly. What follows it, a requeue or a kill, ends this wait.
+            time.sleep(GRACE_SECONDS)
 
     def checkpoint(self, run: Path, working_folder: Path) -> submitit.helpers.DelayedSubmission:
         """submitit calls this when Slurm warns that the job is about to end."""
@@ -34,16 +39,29 @@ class TrainingJob:
         return submitit.helpers.DelayedSubmission(TrainingJob(), run, working_folder)
 
 
+def _check_queue(name: str) -> None:
+    """Jobs outlive a sweep whose connection dropped, and must not be submitted a second time."""
+    if not shutil.which("squeue"):
+        raise InputError("There is no Slurm here. Run this on a login node, or use --launcher local.")
+    queue = subprocess.run(["squeue", "--noheader", f"--name={name}"], capture_output=True, text=True, check=False)
+    if queue.stdout.strip():
+        raise InputError(
+            "This study's jobs are still in Slurm's queue. Watch them with mbpo status, "
+            f"or end them with: scancel --name={name}"
+        )
+
+
 class SlurmLauncher:
     """`options` are submitit's parameters. `cluster=local` tries the same jobs on this machine, all at once."""
 
     def __init__(self, out: Path, threads: int, memory: float, workers: int | None, options: Mapping[str, Any]) -> None:
-        parameters = {"name": "mbpo", "timeout_min": 240, "cpus_per_task": threads, "mem_gb": round(memory / 1e9) + 2}
+        name = f"mbpo-{zlib.crc32(bytes(out.resolve())):08x}"
+        parameters = {"name": name, "timeout_min": 240, "cpus_per_task": threads, "mem_gb": round(memory / 1e9) + 2}
         parameters |= {"slurm_array_parallelism": workers} if workers else {}
         parameters |= options
         cluster = str(parameters.pop("cluster", "slurm"))
-        if cluster == "slurm" and not shutil.which("sbatch"):
-            raise InputError("There is no sbatch here. Run this on a Slurm login node, or use --launcher local.")
+        if cluster == "slurm":
+            _check_queue(str(parameters["name"]))
 
         def executor(folder: Path) -> submitit.AutoExecutor:
             made = submitit.AutoExecutor(folder, cluster, slurm_max_num_timeout=MOST_TIMEOUTS)

@@ -83,7 +83,7 @@ DIAGNOSTIC_FIGURES = (
         _STEPS,
         [Axis("q_bias/mean", "Normalised Q bias, mean", marks_zero=True), Axis("q_bias/std", "Normalised Q bias, std")],
         "Q less the Monte Carlo return, normalised as in REDQ. A positive mean is overestimation.",
-        "No run has logged q_bias/mean or q_bias/std. Train with log.q_bias_every=1.",
+        "No run has logged a Q bias. It needs log.q_bias_every, and episodes whose returns can be completed.",
     ),
 )
 

@@ -6,13 +6,13 @@ from functools import cache
 from typing import Any
 
 from mbpo_tf.config.loading import dotted_values, load_config
-from mbpo_tf.config.schema import Config
+from mbpo_tf.config.schema import INCIDENTAL_KEYS, Config
 
 Settings = Mapping[str, Any]
 
 UTD = "agent.critic_utd"
 MAX_LABEL_KEYS = 4
-_IGNORED = ("format_version", "seed", "out", "threads", "env.id")
+_IGNORED = ("format_version", "seed", "env.id", *INCIDENTAL_KEYS)
 _RECIPE = ("algo", "preset")
 _SHORT_NAMES = {UTD: "UTD", "agent.actor_utd": "actor UTD", "rollout.real_ratio": "real ratio"}
 
@@ -20,7 +20,7 @@ _SHORT_NAMES = {UTD: "UTD", "agent.actor_utd": "actor UTD", "rollout.real_ratio"
 def settings_of(config: Config) -> dict[str, Any]:
     """What two runs on one task must share to be seeds of one setting, as JSON values."""
     values = dotted_values(config)
-    kept = {key: value for key, value in values.items() if key not in _IGNORED and not key.startswith("log.")}
+    kept = {key: value for key, value in values.items() if not {key, key.partition(".")[0]} & set(_IGNORED)}
     return dict(json.loads(json.dumps(kept)))
 
 

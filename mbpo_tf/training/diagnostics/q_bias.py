@@ -41,15 +41,18 @@ def q_bias(
     task: Task, agent: Agent, config: AgentConfig, states: int, rng: np.random.Generator, cancelled: Callable[[], bool]
 ) -> dict[str, float | None]:
     """Mean and std of (Q − return) / |mean return| over about `states` states of the sampled policy."""
-    tail, errors, returns, visited = tail_length(config.discount), [], [], 0
-    while visited < states and not cancelled():
-        wanted = min(task.time_limit or states, states)
-        episode = _play(task, agent, wanted + int(min(tail, LONGEST_TAIL)), rng, cancelled)
-        visited += len(episode.rewards[:wanted])
-        complete = int(max(min(wanted, len(episode.rewards) - (0 if episode.terminated else tail)), 0))
+    tail, wanted = tail_length(config.discount), min(task.time_limit or states, states)
+    episodes: list[Episode] = []
+    while sum(len(episode.rewards[:wanted]) for episode in episodes) < states and not cancelled():
+        episodes.append(_play(task, agent, wanted + int(min(tail, LONGEST_TAIL)), rng, cancelled))
+
+    # One cut for all episodes: to keep more of those that terminated would favour the failures.
+    cut = int(max(min([wanted, *(len(each.rewards) - tail for each in episodes if not each.terminated)]), 0))
+    returns, errors = [], []
+    for episode in episodes:
         bonuses = agent.entropy_bonuses(episode.obs, rng)
-        returns.append(soft_returns(config.reward_scale * episode.rewards, bonuses, config.discount)[:complete])
-        errors.append(agent.q_values(episode.obs, episode.actions).mean(axis=0)[:complete] - returns[-1])
+        returns.append(soft_returns(config.reward_scale * episode.rewards, bonuses, config.discount)[:cut])
+        errors.append(agent.q_values(episode.obs, episode.actions).mean(axis=0)[:cut] - returns[-1])
     if not any(each.any() for each in returns):
         return {"mean": None, "std": None, "true_q": None}
     true_q = np.concatenate(returns).mean()
