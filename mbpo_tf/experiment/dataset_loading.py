@@ -21,9 +21,7 @@ from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
 from mbpo_tf.errors import InputError
 from mbpo_tf.experiment.resources import available_memory, gigabytes
-from mbpo_tf.storage import State
 from mbpo_tf.training.checkpoints import read_checkpoint, read_real_pool
-from mbpo_tf.training.policy import read_policy
 from mbpo_tf.training.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
@@ -88,17 +86,12 @@ def _check_size(declared: float) -> None:
         )
 
 
-def task_of_run(run: RunFolder, checkpoint: State) -> State:
-    """The earliest checkpoints do not describe their task, but the policy beside them does."""
-    return checkpoint.get("task") or read_policy(run.path)[1]
-
-
 def _read_run(run: RunFolder) -> Log:
     run.read_record()
     state = read_checkpoint(run.checkpoint)
     if state is None or not state["pools"]["real"]["segments"]:
         raise InputError("The run has saved no data yet. Let it finish its first epoch.")
-    task = task_of_run(run, state)
+    task = state["task"]
     spaces, saved = Spaces.from_state(task["spaces"]), state["pools"]["real"]
     layout = RowLayout(spaces.obs_dim, spaces.act_dim)
     _check_size(4 * layout.width * sum(stop - start for start, stop, _ in saved["segments"]))

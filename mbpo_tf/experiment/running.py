@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from threadpoolctl import threadpool_limits
 
@@ -20,6 +20,10 @@ from mbpo_tf.training.metrics_log import Row
 from mbpo_tf.training.run_folder import RunFolder
 from mbpo_tf.training.stopping import StopRequest
 from mbpo_tf.training.wandb_log import wandb_callbacks
+
+if TYPE_CHECKING:
+    from mbpo_tf.training.loop import Loop
+    from mbpo_tf.training.recorder import Recorder
 
 Callback = Callable[[Row], object]
 
@@ -103,6 +107,25 @@ def _drive(plan: Plan, folder: RunFolder, callbacks: list[Callback], stop: StopR
     recorder = Recorder(folder, loop, plan.task_state(), (plan.pretrained.env_steps or 0) if plan.pretrained else 0)
     watcher.started(loop.env_steps, recorder.log.rows)
     try:
+        _advance(loop, recorder, folder, callbacks, stop, watcher)
+    except NonFiniteError as error:
+        kept = f"The checkpoint of step {recorder.saved_at} is kept" if recorder.saved_at else "Nothing was saved yet"
+        raise TrainingError(
+            f"{error} became non-finite at step {loop.env_steps}. {kept}. "
+            "Start again with lower learning rates, smaller rewards or agent.critic_layer_norm=true."
+        ) from None
+    return recorder.log.rows
+
+
+def _advance(
+    loop: "Loop",
+    recorder: "Recorder",
+    folder: RunFolder,
+    callbacks: list[Callback],
+    stop: StopRequest,
+    watcher: Watcher,
+) -> None:
+    try:
         for phase, row in loop.slices(cancelled=lambda: stop.reason is not None):
             watcher.advanced(loop.env_steps, phase)
             if phase in ("model_fit", "rollouts"):
@@ -111,23 +134,16 @@ def _drive(plan: Plan, folder: RunFolder, callbacks: list[Callback], stop: StopR
                 recorder.save(row)
                 for callback in callbacks:
                     callback(dict(row))
-            if stop.reason and loop.logged_at < plan.config.steps:
+            if stop.reason and loop.logged_at < loop.config.steps:
                 if not row:
                     recorder.save()
                 message = f"Stopped by {stop.reason} at step {loop.env_steps}, and saved. {_how_to_resume(folder)}"
                 raise Interrupted(message, folder.path)
-    except NonFiniteError as error:
-        kept = f"The checkpoint of step {recorder.saved_at} is kept" if recorder.saved_at else "Nothing was saved yet"
-        raise TrainingError(
-            f"{error} became non-finite at step {loop.env_steps}. {kept}. "
-            "Start again with lower learning rates, smaller rewards or agent.critic_layer_norm=true."
-        ) from None
     except EnvironmentFault as error:
-        recorder.save()
+        recorder.save()  # raises in turn if the real cause was a policy with non-finite weights
         raise TrainingError(
             f"{error} after step {loop.env_steps}. The run is saved; mend the environment. {_how_to_resume(folder)}"
         ) from error.__cause__
-    return recorder.log.rows
 
 
 def _record_and_raise(error: BaseException, folder: RunFolder) -> NoReturn:
