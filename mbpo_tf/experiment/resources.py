@@ -19,7 +19,7 @@ from mbpo_tf.version import __version__
 
 # The most that has been measured to help; see docs/benchmarks.md.
 MOST_DEFAULT_THREADS = 2
-LIBRARY_BYTES = 1.1e9  # TensorFlow, MuJoCo and the compiled code
+LIBRARY_BYTES = 1.2e9  # TensorFlow, MuJoCo and the compiled code
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
