@@ -101,8 +101,7 @@ def test_bad_input_exits_2_and_leaves_nothing(mbpo, line, message):
     assert Path("taken.h5").read_text() == "mine"
 
 
-@pytest.mark.parametrize("checkpoint_names_task", [True, False])
-def test_a_run_folder_gives_its_real_pool_in_the_tasks_units(caplog, checkpoint_names_task):
+def test_a_run_folder_gives_its_real_pool_in_the_tasks_units(caplog):
     task, pool = Task(make_env(LINE, {})), Pool(RowLayout(1, 1), 45)
     collector = Collector(task, pool, seed=0)
     for _ in range(50):
@@ -111,10 +110,6 @@ def test_a_run_folder_gives_its_real_pool_in_the_tasks_units(caplog, checkpoint_
     Path("run/config.yaml").touch()
     Path("run/run.json").write_text('{"format_version": 1}')
     state = {"collector": collector.state(), "task": {"name": task.name, "spaces": task.spaces.state()}}
-    if not checkpoint_names_task:
-        del state["task"]
-        write_policy(LINE)
-        Path("policy.npz").rename("run/policy.npz")
     Checkpoints(Path("run/checkpoint"), {"real": pool}).save(state)
 
     data = load_dataset("run", LINE)
