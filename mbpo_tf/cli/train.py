@@ -48,8 +48,10 @@ def main(arguments: Sequence[str]) -> None:
     config = None if options.resume is not None else load_config(options.config, options.overrides, **flags)
     if config is None:
         _refuse_changes(options)
+    else:
+        _check_task(config)
     if options.print_config:
-        print(config_text(_checked(config) if config else _saved_config(options)), end="")
+        print(config_text(config or _saved_config(options)), end="")
         return
 
     # Only now, so that help and mistakes answer at once.
@@ -75,15 +77,14 @@ def _refuse_changes(options: argparse.Namespace) -> None:
         )
 
 
-def _checked(config: Config) -> Config:
-    """A misspelt task would otherwise print the recipe for unknown tasks, as if all were well."""
+def _check_task(config: Config) -> None:
+    """Ahead of the other imports, for a quick answer; and --print-config must not pass a misspelt task."""
     from mbpo_tf.envs.making import make_env
     from mbpo_tf.experiment.algorithms import check_algorithm
 
     check_algorithm(config)
     if config.env.id is not None:
         make_env(config.env.id, config.env.kwargs).close()
-    return config
 
 
 def _saved_config(options: argparse.Namespace) -> Config:

@@ -81,8 +81,11 @@ def _retired(name: str, current: list[str]) -> str:
 
 def _unknown(name: str) -> str:
     family = nearest(_family(name), map(_family, gym.registry))
-    current = _working_versions(family) if family else []
-    if current and family == _family(name):
+    if family == _family(name) and (current := _working_versions(name)):
         return _retired(name, current)
-    hint = did_you_mean(name, current or gym.registry, "For a task of your own, write my_module:MyTask-v0.")
+    # A retired version's entry point is a function that raises.
+    live = [
+        known for known, spec in gym.registry.items() if _family(known) == family and isinstance(spec.entry_point, str)
+    ]
+    hint = did_you_mean(name, live or gym.registry, "For a task of your own, write my_module:MyTask-v0.")
     return f"Unknown task {name}. {hint}"

@@ -64,7 +64,8 @@ def check_fit(model: SavedModel, task_name: str, spaces: Spaces) -> None:
         )
     if model.task:
         own = Spaces.from_state(model.task["spaces"])
-        if not np.allclose(*(np.append(each.action_low, each.action_high) for each in (own, spaces))):
+        own_bounds, task_bounds = (np.append(each.action_low, each.action_high) for each in (own, spaces))
+        if not np.allclose(own_bounds, task_bounds):
             raise InputError(
                 f"The model's actions run from {own.action_low} to {own.action_high}, but those of {task_name} from "
                 f"{spaces.action_low} to {spaces.action_high}. Fit it again with this task."
