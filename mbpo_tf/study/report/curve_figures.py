@@ -28,7 +28,8 @@ class Axis:
     title: str
     unit: float = 1
     may_be_log: bool = False
-    marks_zero: bool = False
+    is_bias: bool = False
+    """A ratio that is mostly within ±1, but spikes while the return that it is divided by passes through 0."""
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,12 @@ DIAGNOSTIC_FIGURES = (
         "q_bias",
         "Q bias",
         _STEPS,
-        [Axis("q_bias/mean", "Normalised Q bias, mean", marks_zero=True), Axis("q_bias/std", "Normalised Q bias, std")],
-        "Q less the Monte Carlo return, normalised as in REDQ. A positive mean is overestimation.",
+        [
+            Axis("q_bias/mean", "Normalised Q bias, mean", is_bias=True),
+            Axis("q_bias/std", "Normalised Q bias, std", is_bias=True),
+        ],
+        "Q less the Monte Carlo return, normalised as in REDQ. A positive mean is overestimation. "
+        "The axis is logarithmic beyond ±1, since the ratio spikes while the return is near 0.",
         "No run has logged a Q bias. It needs log.q_bias_every, and episodes whose returns can be completed.",
     ),
 )
@@ -190,8 +195,12 @@ def _format_axes(panel: Axes, y: Axis) -> None:
     panel.locator_params(axis="x", nbins=6)
     if panel.get_xlim()[1] >= 2000:
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
-    if y.marks_zero:
+    if y.is_bias:
         panel.axhline(0, color="#777777", linewidth=0.7)
+        if max(map(abs, panel.get_ylim())) > 2:
+            panel.set_yscale("symlog", linthresh=1, linscale=2)
+            panel.yaxis.set_major_formatter("{x:g}")
+            panel.autoscale(axis="y")
     # Over a narrower range a logarithmic axis could have a single label.
     if y.may_be_log and 0 < 100 * panel.dataLim.ymin < panel.dataLim.ymax:
         panel.set_yscale("log")
