@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 from pathlib import Path
 
 # Exit statuses, beside 0 for done and 1 for anything else.
@@ -42,6 +43,13 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
 def did_you_mean(word: str, choices: Iterable[str], otherwise: str) -> str:
     match = nearest(word, choices)
     return f"Did you mean {match}?" if match else otherwise
+
+
+def require_extra(extra: str, package: str, purpose: str) -> None:
+    found = find_spec(package)
+    # A plain folder of that name, such as the `wandb/` that other projects leave about, has no origin.
+    if found is None or found.origin is None:
+        raise InputError(f"{purpose} needs {package}. In the checkout, install the extra: pip install '.[{extra}]'.")
 
 
 def one_line(error: BaseException) -> str:

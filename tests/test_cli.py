@@ -11,6 +11,7 @@ import yaml
 
 from helpers import ENVIRONMENT, finish, run, start
 from mbpo_tf.cli.arguments import duration
+from mbpo_tf.errors import InputError, require_extra
 
 HOPPER = "--env Hopper-v4 --preset paper"
 
@@ -178,6 +179,14 @@ def test_a_disk_that_is_full_from_the_start_leaves_no_folder():
     assert result.returncode == 1
     assert "run the same command again" in result.stderr
     assert not Path("run").exists()
+
+
+def test_a_folder_named_like_an_extra_is_not_taken_for_it(monkeypatch, tmp_path):
+    Path("leftovers").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    require_extra("test", "pytest", "This")
+    with pytest.raises(InputError, match=r"pip install '.\[logs\]'"):
+        require_extra("logs", "leftovers", "This")
 
 
 def test_a_closed_pipe_does_not_change_the_exit_status():

@@ -1,12 +1,11 @@
 """`mbpo export`."""
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 
 from mbpo_tf.cli.arguments import Parser
 from mbpo_tf.cli.output import say
-from mbpo_tf.errors import InputError
+from mbpo_tf.errors import InputError, require_extra
 
 _NAMES = {"savedmodel": "saved_model", "onnx": "policy.onnx"}
 _EXAMPLES = """examples:
@@ -35,8 +34,8 @@ def main(arguments: Sequence[str]) -> None:
 
     actor, task, _ = read_policy(options.policy)
     assert isinstance(actor, TanhGaussianActor)
-    if "onnx" in targets and not find_spec("onnx"):
-        raise InputError("ONNX needs the extra: pip install '.[onnx]'. Or ask only for --format savedmodel.")
+    if "onnx" in targets:
+        require_extra("onnx", "onnx", "ONNX, unlike --format savedmodel,")
     for name, path in targets.items():
         if path.exists() and not _is_replaceable(name, path):
             raise InputError(f"{path} exists, and is not an earlier export. Choose another --out.")

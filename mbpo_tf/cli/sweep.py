@@ -4,14 +4,13 @@ import argparse
 import re
 from collections.abc import Sequence
 from contextlib import closing
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mbpo_tf.cli.arguments import Parser, duration, whole_number
 from mbpo_tf.cli.output import say
 from mbpo_tf.config.loading import parse_override
-from mbpo_tf.errors import InputError, Interrupted, TrainingError
+from mbpo_tf.errors import InputError, Interrupted, TrainingError, require_extra
 from mbpo_tf.study.grid import MAX_POINTS, Axes, describe, grid_points, parse_axis, read_study
 from mbpo_tf.training.stopping import StopRequest
 
@@ -74,8 +73,8 @@ def main(arguments: Sequence[str]) -> None:
     for flag, launcher_name in {"slurm": "slurm", "ray_address": "ray"}.items():
         if getattr(options, flag) and options.launcher != launcher_name:
             raise InputError(f"--{flag.replace('_', '-')} has no effect on its own. Add --launcher {launcher_name}.")
-    if (package := _EXTRAS.get(options.launcher)) and not find_spec(package):
-        raise InputError(f"This launcher needs {package}. Install the extra: pip install '.[{options.launcher}]'.")
+    if options.launcher in _EXTRAS:
+        require_extra(options.launcher, _EXTRAS[options.launcher], "This launcher")
 
     from mbpo_tf.cli.status import StudyDisplay, summary
     from mbpo_tf.study import sweep

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
 import gymnasium as gym
@@ -17,7 +16,7 @@ from mbpo_tf.dynamics.files import SavedModel
 from mbpo_tf.envs.making import make_env
 from mbpo_tf.envs.rules import Rules, choose_rules
 from mbpo_tf.envs.task import EnvironmentFault, Task
-from mbpo_tf.errors import InputError
+from mbpo_tf.errors import InputError, require_extra
 from mbpo_tf.experiment.algorithms import check_algorithm
 from mbpo_tf.experiment.model_sources import check_fit, read_any_model
 from mbpo_tf.experiment.resources import MemoryNeed, check_memory, default_threads, memory_need
@@ -57,8 +56,8 @@ def make_plan(
         raise InputError(f"The config is a {type(config).__name__}. Make one with mbpo_tf.load_config(...).")
     config = revise(config, {"threads": config.threads or default_threads()})
     check_algorithm(config)
-    if config.log.wandb_project is not None and not find_spec("wandb"):
-        raise InputError("log.wandb_project needs wandb. Install the extra: pip install '.[wandb]'.")
+    if config.log.wandb_project is not None:
+        require_extra("wandb", "wandb", "log.wandb_project")
     task, eval_task = _make_tasks(config, env_factory)
     layout = RowLayout(task.spaces.obs_dim, task.spaces.act_dim)
     memory = memory_need(config, layout, config.uses_model)

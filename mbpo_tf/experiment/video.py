@@ -3,14 +3,13 @@
 import os
 import sys
 from ctypes.util import find_library
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
 from mbpo_tf.agents.interface import Actor
 from mbpo_tf.envs.task import Task
-from mbpo_tf.errors import InputError, one_line
+from mbpo_tf.errors import InputError, one_line, require_extra
 from mbpo_tf.storage import atomic_write, make_folder
 
 MOST_FRAMES_PER_SECOND = 30
@@ -21,8 +20,8 @@ def prepare_rendering(path: Path) -> None:
     """Call this before MuJoCo is imported, since that is when it chooses how to render."""
     if path.suffix.lower() not in (".gif", ".mp4"):
         raise InputError(f"Cannot record to {path}. Give a file that ends in .gif or .mp4.")
-    if path.suffix.lower() == ".mp4" and not find_spec("imageio_ffmpeg"):
-        raise InputError("An .mp4 needs ffmpeg. Record a .gif, or install the extra: pip install '.[video]'.")
+    if path.suffix.lower() == ".mp4":
+        require_extra("video", "imageio_ffmpeg", "An .mp4, unlike a .gif,")
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     if sys.platform == "linux" and find_library("OSMesa"):

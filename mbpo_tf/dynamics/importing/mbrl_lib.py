@@ -1,7 +1,6 @@
 """`model.pth` and `env_stats.pickle` of mbrl-lib. Both are pickles, so both are read through allow-lists."""
 
 import pickle
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from mbpo_tf.dynamics.files import SavedModel
 from mbpo_tf.dynamics.importing.assembly import assemble, importing
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.errors import InputError
+from mbpo_tf.errors import InputError, require_extra
 
 _ALLOWED = {
     "_codecs.encode",
@@ -37,8 +36,7 @@ def import_mbrl_lib(path: Path, spaces: Spaces | None) -> SavedModel:
     with importing(statistics_path, "mbrl-lib's normaliser"), statistics_path.open("rb") as file:
         statistics = _ArraysOnly(file).load()
         mean, std = (np.array(statistics[key], np.float64).ravel() for key in ("mean", "std"))
-    if not find_spec("torch"):
-        raise InputError("Reading mbrl-lib's models needs torch. Install the extra: pip install '.[mbrl]'.")
+    require_extra("mbrl", "torch", "Reading a model of mbrl-lib")
     import torch
 
     with importing(path, "a Gaussian ensemble of mbrl-lib"):
