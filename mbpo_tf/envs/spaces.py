@@ -49,6 +49,11 @@ class Spaces:
             f"or a batch (B, {size})."
         )
 
+    def has_bounds_of(self, other: "Spaces") -> bool:
+        """For two with the same number of actions."""
+        ours, theirs = (np.append(each.action_low, each.action_high) for each in (self, other))
+        return bool(np.allclose(ours, theirs))
+
     def random_action(self, rng: np.random.Generator) -> np.ndarray:
         return rng.uniform(-1, 1, self.act_dim).astype(np.float32)
 

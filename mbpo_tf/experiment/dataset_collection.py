@@ -14,6 +14,7 @@ from mbpo_tf.envs.making import make_env
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
 from mbpo_tf.errors import InputError
+from mbpo_tf.experiment.policy_task import choose_env, policy_spaces
 from mbpo_tf.experiment.resources import available_memory, gigabytes
 from mbpo_tf.seeding import Stream, integer_seed
 from mbpo_tf.storage import State, make_folder
@@ -52,15 +53,17 @@ def collect_dataset(policy: str | None, env_id: str | None, steps: int, seed: in
     """Without `policy`, the actions are uniform."""
     _check_out(out)
     actor, trained_on = read_policy(policy)[:2] if policy is not None else (None, None)
-    env = (trained_on and trained_on["env"]) or {"id": None, "kwargs": {}}
-    if (env_id := env_id or env["id"]) is None:
+    env_id, kwargs = choose_env(trained_on, env_id)
+    if env_id is None:
         whose = "The policy names no registered task" if actor else "No task was given"
         raise InputError(f"{whose}. Name one, as in --env Hopper-v4.")
 
-    with closing(Task(make_env(env_id, env["kwargs"] if env_id == env["id"] else {}))) as task:
+    with closing(Task(make_env(env_id, kwargs))) as task:
         spaces = task.spaces
         _check_memory(spaces, steps)
-        recorder = _RecordingActor(actor, _policy_spaces(trained_on, task), steps) if actor and trained_on else None
+        recorder = (
+            _RecordingActor(actor, _spaces_within_bounds(trained_on, task), steps) if actor and trained_on else None
+        )
         make_folder(out.parent)
         # Not the seed itself, whose episodes a training run under that seed has seen.
         rows = collect(task, recorder, steps, integer_seed(seed, Stream.DATASET))
@@ -100,14 +103,9 @@ def _check_memory(spaces: Spaces, steps: int) -> None:
         )
 
 
-def _policy_spaces(trained_on: State, task: Task) -> Spaces:
-    own, given = Spaces.from_state(trained_on["spaces"]), task.spaces
-    if (own.full_obs_dim, own.act_dim) != (given.full_obs_dim, given.act_dim):
-        raise InputError(
-            f"The policy takes {own.full_obs_dim} observations and gives {own.act_dim} actions, but {task.name} has "
-            f"{given.full_obs_dim} and {given.act_dim}. Use a task like {trained_on['name']}."
-        )
-    if not np.allclose(np.ravel([own.action_low, own.action_high]), np.ravel([given.action_low, given.action_high])):
+def _spaces_within_bounds(trained_on: State, task: Task) -> Spaces:
+    own = policy_spaces(trained_on, task)
+    if not own.has_bounds_of(task.spaces):
         raise InputError(f"The policy's action bounds are not {task.name}'s. Use a task like {trained_on['name']}.")
     return own
 

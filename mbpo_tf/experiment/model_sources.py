@@ -5,8 +5,6 @@ import os
 import re
 from pathlib import Path
 
-import numpy as np
-
 from mbpo_tf.dynamics.files import SavedModel, read_model
 from mbpo_tf.dynamics.importing.mbrl_lib import import_mbrl_lib
 from mbpo_tf.dynamics.importing.original import import_original
@@ -64,8 +62,7 @@ def check_fit(model: SavedModel, task_name: str, spaces: Spaces) -> None:
         )
     if model.task:
         own = Spaces.from_state(model.task["spaces"])
-        own_bounds, task_bounds = (np.append(each.action_low, each.action_high) for each in (own, spaces))
-        if not np.allclose(own_bounds, task_bounds):
+        if not own.has_bounds_of(spaces):
             raise InputError(
                 f"The model's actions run from {own.action_low} to {own.action_high}, but those of {task_name} from "
                 f"{spaces.action_low} to {spaces.action_high}. Fit it again with this task."
