@@ -25,7 +25,6 @@ def local_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("local")
     result = run("mbpo", *SWEEP, "--out", "study", cwd=folder)
     assert (result.returncode, result.stderr) == (0, "")
-    assert "seed=0  running            300/500" in result.stdout
     return folder / "study/seed=0"
 
 
@@ -60,6 +59,7 @@ def test_ctrl_c_a_failure_and_new_points(mbpo, local_run):
     HOLD.touch()
     sweep = start("mbpo", *SWEEP, "agent.reward_scale=1,1e38", "--workers", 1, "--out", "study", start_new_session=True)
     trainer = held_trainer(sweep)
+    assert any(line.split()[1:3] == ["running", "300/500"] for line in sweep.stdout)  # waits for it
     assert "1 running, 1 waiting" in mbpo("status study")[1]
     assert "Another sweep" in mbpo(" ".join(map(str, SWEEP)) + " --out study")[2]
     os.killpg(sweep.pid, signal.SIGINT)
