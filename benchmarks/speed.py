@@ -34,7 +34,7 @@ def our_jobs(threads: int) -> dict:
     for phase, _ in loop.slices(lambda: False):
         if phase == "updates":
             break
-    real, imagination, rng, clock = loop.collector.pool, loop.imagination, np.random.default_rng(0), itertools.count()
+    real, imagination, rng, clock = loop.real, loop.imagination, np.random.default_rng(0), itertools.count()
 
     def sac() -> None:
         for _ in range(STEPS_PER_JOB):

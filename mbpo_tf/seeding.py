@@ -30,6 +30,10 @@ class Stream(IntEnum):
     TERMINAL_BATCH = 16
     ASSESSMENT = 17
     DATASET = 18
+    OFFLINE_BATCH = 19
+    BOOTSTRAP = 20
+    HOLDOUT = 21
+    NOISE_TABLE = 22
 
 
 def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:

@@ -1,5 +1,6 @@
 import sys
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -33,6 +34,24 @@ def hopper_run(tmp_path_factory):
         "eval.episodes": 2,
     }
     return mbpo_tf.train(tiny_config("Hopper-v4", diagnostics, out=tmp_path_factory.mktemp("hopper")))
+
+
+@pytest.fixture(scope="session")
+def line_data(tmp_path_factory):
+    """A dataset of `Line-v0` from a noisy policy that leans towards the origin, with log-probabilities."""
+    from mbpo_tf.agents.actors import TanhGaussianActor
+    from mbpo_tf.envs.making import make_env
+    from mbpo_tf.envs.task import Task
+    from mbpo_tf.experiment.dataset_collection import collect_dataset
+    from mbpo_tf.training.policy import save_policy
+
+    folder = tmp_path_factory.mktemp("line")
+    network = {"kernel_0": np.array([[-3, 0]], np.float32), "bias_0": np.array([[0, -0.3]], np.float32)}
+    actor = TanhGaussianActor(network, {"mean": np.zeros(1, np.float32), "std": np.ones(1, np.float32)}, None)
+    task = {"name": "Line-v0", "env": None, "spaces": Task(make_env("toy_tasks:Line-v0", {})).spaces.state()}
+    save_policy(folder / "policy.npz", actor, task, {"env_steps": 0, "offline_updates": 0})
+    collect_dataset(str(folder / "policy.npz"), "toy_tasks:Line-v0", 1000, 0, folder / "line.h5")
+    return folder / "line.h5"
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -101,3 +102,11 @@ def mlp(arrays, x, activation=lambda x: np.maximum(x, 0)):
         if index < layers - 1:
             x = activation(x)
     return x
+
+
+def documented_metrics(*pages):
+    """The names in backticks. `name_*` stands for four statistics, and `qK` for each critic."""
+    names = {name for page in pages for name in re.findall(r"`([^`\s]+)`", page.read_text())}
+    names = {name.replace("*", kind) for name in names for kind in ("mean", "std", "min", "max")}
+    names = {name.replace("qK", critic) for name in names for critic in ("q1", "q2")}
+    return names | {f"agent/{name}" for name in names}

@@ -51,7 +51,7 @@ def finish():
     """A function that takes a folder's run to its end, always on the same compiled loop."""
     plan = make_plan(tiny_config("Hopper-v4", SETTINGS))
     loop = build_loop(plan)
-    pools = {"real": loop.collector.pool, "model": loop.imagination.pool}
+    pools = {"real": loop.real, "model": loop.imagination.pool}
     beginning = loop.state()
 
     def finish(path, after_slice=lambda recorder, phase: None):

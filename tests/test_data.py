@@ -51,7 +51,7 @@ def test_each_batch_has_its_share_of_real_rows(batch, ratio, real):
     real_pool, model_pool = Pool(LAYOUT, 10), Pool(LAYOUT, 10)
     real_pool.add(numbered(0, 10))
     model_pool.add(numbered(100, 10))
-    batches = BatchMix(real_pool, model_pool, batch).sample(np.random.default_rng(0), (4, 2), ratio)
+    batches, _ = BatchMix(real_pool, model_pool, batch).sample(np.random.default_rng(0), (4, 2), ratio)
     assert batches.shape == (4, 2, batch, LAYOUT.width)
     assert ((batches[..., 0] < 100).sum(axis=-1) == real).all()
 

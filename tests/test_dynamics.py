@@ -68,7 +68,7 @@ def test_first_weights_are_truncated_normals():
 @pytest.mark.parametrize(("rows", "held"), [(2, 1), (1000, 200), (30_000, 5000)])
 def test_members_train_on_their_own_bootstraps_and_never_on_the_holdout(rows, held):
     rng = np.random.default_rng(0)
-    split = Split(rows, 3, ModelConfig(), rng)
+    split = Split(np.arange(rows), 3, ModelConfig(), rng)
     batches = split.batches(rng)
     assert len(set(split.holdout)) == held
     assert batches.shape == (-(-(rows - held) // 256), 3, 256)

@@ -89,9 +89,8 @@ def test_evaluation_always_ends(env_id, cut, length):
 
 
 def test_a_users_rule_sees_actions_in_the_environments_units():
-    rule = choose_rules(
-        EnvConfig(termination="toy_tasks:pushes_hard"), Task(make_env("toy_tasks:Line-v0", {}))
-    ).termination
+    task = Task(make_env("toy_tasks:Line-v0", {}))
+    rule = choose_rules(EnvConfig(termination="toy_tasks:pushes_hard"), task.spaces, task).termination
     obs = np.zeros((2, 1))
     assert rule(obs, np.array([[0.4], [0.6]]), obs).tolist() == [False, True]
 
@@ -107,4 +106,4 @@ def test_a_users_rule_sees_actions_in_the_environments_units():
 )
 def test_a_bad_rule_is_refused_before_training(choice, message):
     with pytest.raises(InputError, match=message):
-        choose_rules(EnvConfig(termination=choice), Task(make_env("toy_tasks:Line-v0", {})))
+        choose_rules(EnvConfig(termination=choice), Task(make_env("toy_tasks:Line-v0", {})).spaces, None)

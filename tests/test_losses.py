@@ -11,8 +11,8 @@ WORKED = {
     # min(1, 3) + 0.5·2 and min(5, 4) − 0.5·1
     "soft_value": (losses.soft_value, ([[1, 5], [3, 4]], [-2, 1], 0.5), [2, 3.5]),
     "td_target": (losses.td_target, ([1, 2], [0, 1], [10, 10], 0.9), [10, 2]),
-    # ½·(1 + 4)/2 + ½·(0 + 16)/2
-    "critic_loss": (losses.critic_loss, ([[1, 2], [0, 4]], [[0, 0], [0, 0]]), 5.25),
+    # (1 + 4)/2, and (0 + 0.5·16)/2
+    "td_losses": (losses.td_losses, ([[1, 2], [0, 4]], [[0, 0], [0, 0]], [[1, 1], [3, 0.5]]), [2.5, 4]),
     # ((0.5·−2 − 3 + 1) + (0.5·4 − 1 + 2)) / 2
     "actor_loss": (losses.actor_loss, ([-2, 4], [3, 1], [-1, -2], 0.5), 0),
     "temperature_loss": (losses.temperature_loss, (0.5, [1, 4], -1), -0.75),

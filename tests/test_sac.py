@@ -7,49 +7,24 @@ import pytest
 
 from helpers import assert_same_arrays, mlp
 from mbpo_tf.agents.interface import Updates
-from mbpo_tf.agents.sac import SAC
-from mbpo_tf.config.schema import AgentConfig
-from mbpo_tf.data.rows import RowLayout
 from mbpo_tf.networks.backend import tf
+from mbpo_tf.networks.noise import Noise
 from mbpo_tf.storage import named_arrays
-
-LAYOUT = RowLayout(3, 2)
-B = 16
+from numpy_rl import LAYOUT, B, Rig, assert_descended, normal, q_values, random_rows, squashed
 
 
 def make_agent(**settings):
-    agent = SAC(AgentConfig(**{"hidden": (8, 8), "alpha": 0.3, **settings}), LAYOUT, seed=0)
-    state, rng = agent.state(), np.random.default_rng(1)
-    for part in ("targets", "critics"):  # so that the two differ, and gains and biases matter
-        state[part] = {name: array + rng.normal(0, 0.2, array.shape) for name, array in state[part].items()}
-    agent.restore(state)
-    return agent
+    return Rig("sac", {"agent": {"alpha": 0.3, **settings}})
 
 
-def random_rows(*shape):
-    rows = np.random.default_rng(2).uniform(-1, 1, (*shape, B, LAYOUT.width)).astype(np.float32)
-    terminal = LAYOUT.split(rows).terminal
-    terminal[:] = terminal > 0.3
-    return rows
-
-
-def sampled(agent, actor, obs, purpose, step=0):
+def sampled(actor, obs, purpose, step=0):
     mean, log_std = np.split(mlp(actor, obs), 2, axis=-1)
-    return squashed(mean, log_std, agent.noise.normal(purpose, tf.constant(step), mean.shape).numpy())
-
-
-def squashed(mean, log_std, noise):
-    action = np.tanh(mean + np.exp(log_std) * noise)
-    return action, (-(noise**2) / 2 - np.log(2 * np.pi) / 2 - log_std - np.log(1 - action**2)).sum(-1)
-
-
-def q_values(critics, obs, action):
-    return mlp(critics, np.concatenate([obs, action], -1))[..., 0]
+    return squashed(mean, log_std, normal(purpose, mean.shape, step))
 
 
 def critic_loss(agent, state, rows, subset, step=0):
     config, batch = agent.config, LAYOUT.split(rows.reshape(-1, LAYOUT.width))
-    next_action, log_prob = sampled(agent, state["actor"], batch.next_obs, "next_action", step)
+    next_action, log_prob = sampled(state["actor"], batch.next_obs, "next_action", step)
     value = q_values(state["targets"], batch.next_obs, next_action)[list(subset)].min(0) - config.alpha * log_prob
     target = config.reward_scale * batch.reward + config.discount * (1 - batch.terminal) * value
     errors = ((q_values(state["critics"], batch.obs, batch.action) - target) ** 2).reshape(-1, len(rows), B).mean(-1)
@@ -59,24 +34,9 @@ def critic_loss(agent, state, rows, subset, step=0):
 
 def actor_loss(agent, state, rows, combine):
     obs = LAYOUT.split(rows).obs
-    action, log_prob = sampled(agent, state["actor"], obs, "action")
+    action, log_prob = sampled(state["actor"], obs, "action")
     prior = (-(action**2) / 2 - np.log(2 * np.pi) / 2).sum(-1) if agent.config.action_prior == "normal" else 0
     return np.mean(agent.config.alpha * log_prob - combine(q_values(state["critics"], obs, action), axis=0) - prior)
-
-
-def assert_descended(before, after, part, loss, rate):
-    """Adam's first step is −rate·sign(gradient); the gradient here is by finite differences."""
-    name, checked = "kernel_0", 0
-    for index in list(np.ndindex(before[part][name].shape))[::3]:
-        moved = before[part][name].astype(np.float64)
-        moved[index] += 1e-6
-        gradient = (loss({**before, part: {**before[part], name: moved}}) - loss(before)) / 1e-6
-        if abs(gradient) > 1e-3:
-            assert after[part][name][index] - before[part][name][index] == pytest.approx(
-                -rate * np.sign(gradient), 0.01
-            )
-            checked += 1
-    assert checked
 
 
 @pytest.mark.parametrize(
@@ -92,7 +52,7 @@ def assert_descended(before, after, part, loss, rate):
 def test_critic_step(settings, groups):
     agent, rows = make_agent(**settings), random_rows(groups)
     before, everyone = agent.state(), range(agent.config.num_critics)
-    metrics = agent.update_critics(tf.constant(rows))
+    metrics = agent.rule.update_critics(tf.constant(rows))
     after = agent.state()
     assert float(metrics["critic_loss"]) == pytest.approx(critic_loss(agent, before, rows, everyone), rel=1e-4)
     assert_descended(before, after, "critics", lambda s: critic_loss(agent, s, rows, everyone), agent.config.critic_lr)
@@ -105,7 +65,7 @@ def test_the_target_subset_is_drawn_anew_at_every_update():
     agent, rows, drawn = make_agent(num_critics=4, target_subset=2), random_rows(1), []
     for step in range(40):
         state = agent.state()
-        loss = float(agent.update_critics(tf.constant(rows))["critic_loss"])
+        loss = float(agent.rule.update_critics(tf.constant(rows))["critic_loss"])
         gaps = {s: abs(critic_loss(agent, state, rows, s, step) - loss) for s in itertools.combinations(range(4), 2)}
         assert min(gaps.values()) < 1e-5
         drawn.append(min(gaps, key=gaps.get))
@@ -116,7 +76,7 @@ def test_targets_move_only_at_their_interval():
     agent, rows, moved = make_agent(target_update_interval=3), tf.constant(random_rows(1)), []
     for _ in range(6):
         before = agent.state()["targets"]["kernel_0"]
-        agent.update_critics(rows)
+        agent.rule.update_critics(rows)
         moved.append(bool((agent.state()["targets"]["kernel_0"] != before).any()))
     assert moved == [False, False, True] * 2
 
@@ -133,7 +93,7 @@ def test_targets_move_only_at_their_interval():
 def test_actor_step(settings, combine):
     agent, rows = make_agent(**settings), random_rows()
     before = agent.state()
-    metrics = agent.update_actor(tf.constant(rows))
+    metrics = agent.rule.update_actor(tf.constant(rows))
     after = agent.state()
     assert float(metrics["actor_loss"]) == pytest.approx(actor_loss(agent, before, rows, combine), rel=1e-4)
     assert_descended(before, after, "actor", lambda s: actor_loss(agent, s, rows, combine), agent.config.actor_lr)
@@ -146,29 +106,31 @@ def test_actor_step(settings, combine):
 )
 def test_alpha_rises_while_the_entropy_is_too_low(settings, change):
     agent = make_agent(**settings)
-    agent.update_actor(tf.constant(random_rows()))
-    assert np.log(float(agent.temperature.alpha) / 0.3) == pytest.approx(change, abs=1e-6)
-    assert agent.target_entropy == settings.get("target_entropy", -2)
+    agent.rule.update_actor(tf.constant(random_rows()))
+    assert np.log(float(agent.rule.soft.alpha.value) / 0.3) == pytest.approx(change, abs=1e-6)
+    assert agent.rule.soft.target_entropy == settings.get("target_entropy", -2)
 
 
 def test_dropout_perturbs_the_critics_and_repeats_under_the_seed():
     rows = tf.constant(random_rows(1))
-    plain, first, second = (float(make_agent(critic_dropout=p).update_critics(rows)["q_mean"]) for p in (0, 0.3, 0.3))
+    plain, first, second = (
+        float(make_agent(critic_dropout=p).rule.update_critics(rows)["q_mean"]) for p in (0, 0.3, 0.3)
+    )
     assert plain != first == second
 
 
-def test_the_compiled_loop_does_the_due_steps_in_order():
+def test_the_compiled_loop_does_the_due_steps_in_order(monkeypatch):
     due = np.array([[True, False], [True, True], [False, True], [False, False]])
     critic_rows, actor_rows = random_rows(4, 1), -random_rows(4)
     looped, by_hand = make_agent(), make_agent()
-    for agent in (looped, by_hand):
-        agent.noise.normal = lambda purpose, step, shape: tf.fill(shape, 0.1 * tf.cast(step, tf.float32))
+    # XLA draws other numbers from a seed than eager code does.
+    monkeypatch.setattr(Noise, "normal", lambda self, _, shape: tf.fill(shape, 0.1 * tf.cast(self._step, tf.float32)))
     metrics = looped.update(Updates(due, critic_rows, actor_rows))
-    by_hand.update_critics(tf.constant(critic_rows[0]))
-    by_hand.update_critics(tf.constant(critic_rows[1]))
-    actor_losses = [by_hand.update_actor(tf.constant(rows))["actor_loss"] for rows in actor_rows[1:3]]
-    np.testing.assert_allclose(metrics["actor_loss"].compressed(), actor_losses, rtol=1e-4)
-    assert metrics["critic_loss"].mask.tolist() == [False, False, True, True]
+    by_hand.rule.update_critics(tf.constant(critic_rows[0]))
+    by_hand.rule.update_critics(tf.constant(critic_rows[1]))
+    actor_losses = [by_hand.rule.update_actor(tf.constant(rows))["actor_loss"] for rows in actor_rows[1:3]]
+    np.testing.assert_allclose(metrics["actor_loss"], actor_losses, rtol=1e-4)
+    assert len(metrics["critic_loss"]) == 2
     expected = dict(named_arrays(by_hand.state()))
     for name, array in named_arrays(looped.state()):
         np.testing.assert_allclose(array, expected[name], atol=1e-5, err_msg=name)
@@ -198,7 +160,7 @@ def test_what_the_diagnostics_read():
 
 
 def test_critics_start_apart_with_glorot_weights_and_equal_targets():
-    state = SAC(AgentConfig(), LAYOUT, seed=0).state()
+    state = Rig("sac", {"agent.hidden": [256, 256]}, shaken=()).state()
     first, second = state["critics"]["kernel_1"]
     assert abs(first).max() == pytest.approx(np.sqrt(6 / 512), rel=1e-3)
     assert abs(np.corrcoef(first.ravel(), second.ravel())[0, 1]) < 0.02

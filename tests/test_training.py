@@ -115,10 +115,10 @@ def test_a_real_ratio_of_one_builds_no_model(make_loop):
 )
 def test_who_trains_on_which_rows(make_loop, overrides, groups, critics_real, actors_real):
     loop = make_loop({"agent.critic_utd": 2, **overrides})
-    marked = np.arange(1, 101, dtype=np.float32)[:, None].repeat(loop.collector.pool.layout.width, axis=1)
-    loop.collector.pool.add(marked)
+    marked = np.arange(1, 101, dtype=np.float32)[:, None].repeat(loop.real.layout.width, axis=1)
+    loop.real.add(marked)
     loop.imagination.pool.add(-marked)
-    _, critic_rows, actor_rows = loop.learner.due_updates(0, 0.05)
+    (_, critic_rows, actor_rows), _ = loop.learner.draw(loop.learner.schedule.due(0), np.random.default_rng(0), 0.05)
     assert (critic_rows[..., 0] > 0).sum(-1).tolist() == [[critics_real] * groups] * 2
     assert len({batch.tobytes() for slot in critic_rows for batch in slot}) == 2 * groups
     assert actor_rows is None if actors_real is None else (actor_rows[..., 0] > 0).sum(-1).tolist() == [actors_real] * 2

@@ -1,19 +1,31 @@
-"""What the loop asks of an agent."""
+"""What an algorithm gives to the `Agent` that runs it."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from mbpo_tf.storage import State
 
+if TYPE_CHECKING:
+    from mbpo_tf.agents.components.critics import Critics
+    from mbpo_tf.agents.components.policies import GaussianPolicy
+    from mbpo_tf.networks.layers import Standardizer
+
+Metrics = dict[str, Any]
+# One half of an update, from a batch of rows to scalar metrics.
+Step = Callable[[Any], Metrics]
+# The one metric that is not a scalar: each row's squared TD error, for its priority.
+ROW_ERRORS = "row_errors"
+
 
 class Updates(NamedTuple):
-    """The updates due after one real step, in K slots. K is the same at every step; unused slots come last."""
+    """The updates of one compiled call, in K slots, of which some may be unused."""
 
     due: np.ndarray
     """bool [K, 2]: whether each slot updates the critics, and whether it updates the actor."""
     critic_rows: np.ndarray
-    """[K, G, B, width]: one batch for each of G groups of critics."""
+    """[K, G, B, width]: one batch for each of G groups of critics. Any extras follow a row's own columns."""
     actor_rows: np.ndarray | None
     """[K, B, width], or None where the actor shares the first group's batch."""
 
@@ -27,30 +39,31 @@ class Actor(Protocol):
     def state(self) -> State: ...
 
 
-class Agent(Protocol):
-    def prepare(self, rows: np.ndarray) -> None:
-        """See the real rows at hand, once, before the first update."""
+class Bonus(NamedTuple):
+    """What the critics add to a state's value beside the rewards, such as SAC's −α log π."""
 
-    def update(self, updates: Updates) -> dict[str, np.ndarray]:
-        """Do the updates in one compiled call. Returns each metric per slot [K], masked where it was not due."""
+    of_states: Callable[[Any, Any], Any]
+    """Standardised observations [B, S] and normal noise [B, A] -> [B]."""
+    largest: Callable[[], float]
 
-    def sample_actions(self, obs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Actions [N, A] for many states [N, S], for rollouts."""
 
-    def action_stds(self, obs: np.ndarray) -> np.ndarray:
-        """The policy's stds [N, A], before squashing."""
+class Parts(NamedTuple):
+    inputs: "Standardizer"
+    critic_step: Step | None
+    """Takes rows [G, B, width]. Where there is no actor step, it is the whole update."""
+    actor_step: Step | None
+    """Takes rows [B, width]."""
+    saved: Mapping[str, Any]
+    """By name, every layer, optimiser and multiplier: whatever has `variables`."""
+    critics: "Critics | None" = None
+    policy: "GaussianPolicy | None" = None
+    """If the actor's sampled actions are this policy's."""
+    bonus: Bonus | None = None
 
-    def entropy_bonuses(self, obs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """What the critics add to the value of each state [N]: −α log π of a sampled action."""
 
-    def q_values(self, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
-        """Each critic's Q, as [critics, N]."""
+class UpdateRule(Protocol):
+    """An algorithm's networks, and how it updates them."""
+
+    def parts(self) -> Parts: ...
 
     def actor(self) -> Actor: ...
-
-    def value_bound(self, largest_reward: float) -> float:
-        """The largest |Q| that rewards of this size can explain."""
-
-    def state(self) -> State: ...
-
-    def restore(self, state: State) -> None: ...

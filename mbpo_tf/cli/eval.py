@@ -22,9 +22,14 @@ def main(arguments: Sequence[str]) -> None:
     from mbpo_tf.experiment.scoring import score_policy
 
     score = score_policy(options.policy, options.env, options.episodes, options.seed, options.max_steps, options.video)
+    when = "update {offline_updates}" if score["offline_updates"] and not score["env_steps"] else "step {env_steps}"
     summary = (
-        "{env}, policy of step {env_steps}: return {return_mean:.1f} ± {return_std:.1f} over {episodes} episodes "
-        "(min {return_min:.1f}, max {return_max:.1f}, mean length {length_mean:.0f})"
+        "{env}, policy of "
+        + when
+        + (
+            ": return {return_mean:.1f} ± {return_std:.1f} over {episodes} episodes "
+            "(min {return_min:.1f}, max {return_max:.1f}, mean length {length_mean:.0f})"
+        )
     )
     print(json.dumps(score) if options.json else summary.format(**score))
     if options.video and not options.json:

@@ -26,14 +26,12 @@ def main(arguments: Sequence[str]) -> None:
     if only and options.out:
         targets = {only: options.out}
 
-    from mbpo_tf.agents.actors import TanhGaussianActor
     from mbpo_tf.envs.spaces import Spaces
     from mbpo_tf.experiment.exporting import policy_operations, write_onnx, write_saved_model
     from mbpo_tf.storage import make_folder
     from mbpo_tf.training.policy import read_policy
 
     actor, task, _ = read_policy(options.policy)
-    assert isinstance(actor, TanhGaussianActor)
     if "onnx" in targets:
         require_extra("onnx", "onnx", "ONNX, unlike --format savedmodel,")
     for name, path in targets.items():

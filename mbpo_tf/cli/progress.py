@@ -11,10 +11,11 @@ from mbpo_tf.cli.output import clock, latest_return, say
 from mbpo_tf.experiment.plan import Plan
 from mbpo_tf.experiment.resources import gigabytes
 from mbpo_tf.experiment.running import Result, Watcher
-from mbpo_tf.training.metrics_log import Row
+from mbpo_tf.training.metrics_log import Row, position_of
 from mbpo_tf.training.run_folder import RunFolder
 
 _PHASE_NAMES = {"model_fit": "model fit"}
+_HOLDOUT_NAMES = {"holdout/action_mse": "held-out action mse", "holdout/td_error": "TD error"}
 
 
 class Display(Watcher):
@@ -26,18 +27,25 @@ class Display(Watcher):
         )
         self._bar = Progress(*columns, console=Console(), transient=True, refresh_per_second=2, expand=True)
         self._score = "-"
-        # (step, time) where learning began and where its latest epochs ended: the pace behind the ETA.
+        # (position, time) where learning began and where its latest epochs ended: the pace behind the ETA.
         self._marks: list[tuple[int, float]] = []
 
     def planned(self, plan: Plan, folder: RunFolder) -> None:
         config = self._config = plan.config
+        self._has_task = plan.task is not None
         threads = f"{config.threads} thread{'s' * (config.threads != 1)}"
-        say(f"Task        {plan.task.name} ({plan.layout.obs_dim} observations, {plan.layout.act_dim} actions)")
+        say(f"Task        {plan.name} ({plan.layout.obs_dim} observations, {plan.layout.act_dim} actions)")
         say(f"Algorithm   {config.algo}, preset {config.preset}, seed {config.seed}, on {threads}")
-        say(
-            f"Steps       {config.steps:,} ({config.warmup_steps:,} of warm-up), UTD {config.agent.critic_utd:g}, "
-            f"real ratio {config.rollout.real_ratio}"
-        )
+        if data := plan.data:
+            held = f" ({len(data.holdout):,} more held out)" if len(data.holdout) else ""
+            say(f"Dataset     {config.dataset.path}, {len(data.rows):,} rows{held}, mean return {data.mean_return:.1f}")
+        if config.offline_updates:
+            say(f"Offline     {config.offline_updates:,} updates, real ratio {config.rollout.real_ratio}")
+        if config.steps:
+            say(
+                f"Steps       {config.steps:,} ({config.warmup_steps:,} of warm-up), UTD {config.agent.critic_utd:g}, "
+                f"real ratio {config.rollout.real_ratio}"
+            )
         if plan.pretrained:
             shape, use = plan.pretrained.shape, "frozen" if config.model.freeze else "trained on"
             sizes = f"{shape.members} members of {shape.hidden_layers}×{shape.hidden_dim}"
@@ -45,40 +53,54 @@ class Display(Watcher):
         say(f"Run folder  {folder.path}")
         say(f"Memory      about {gigabytes(plan.memory.total)} with the pools at their largest")
 
-    def started(self, env_steps: int, rows: list[Row]) -> None:
-        if env_steps:
-            say(f"Resuming at step {env_steps:,}")
+    def started(self, position: int, rows: list[Row]) -> None:
+        if position:
+            say(f"Resuming at {self._progress(position).partition('/')[0]}")
         if rows:
             self._score = latest_return(rows[-1])
-        self._task = self._bar.add_task("", total=self._config.steps, completed=env_steps, score=self._score, eta="-")
+        self._task = self._bar.add_task("", total=self._config.length, completed=position, score=self._score, eta="-")
         if sys.stdout.isatty():
             self._bar.start()
 
-    def advanced(self, env_steps: int, phase: str) -> None:
+    def advanced(self, position: int, phase: str) -> None:
         # The warm-up and the first compilations say nothing about the pace to come.
         if phase == "updates" and not self._marks:
-            self._marks.append((env_steps, time.monotonic()))
+            self._marks.append((position, time.monotonic()))
         name = _PHASE_NAMES.get(phase, phase)
-        self._bar.update(self._task, completed=env_steps, description=name, score=self._score, eta=self._eta(env_steps))
+        self._bar.update(self._task, completed=position, description=name, score=self._score, eta=self._eta(position))
 
     def logged(self, row: Row) -> None:
         self._score = latest_return(row)
-        parts = [f"step {row['env_steps']:,}/{self._config.steps:,}", f"return {self._score}"]
+        position = position_of(row)
+        parts = [self._progress(position), *[f"return {self._score}"] * self._has_task]
+        parts += [f"{name} {row[key]:.3g}" for key, name in _HOLDOUT_NAMES.items() if key in row]
         if "model/holdout_mse" in row:
             parts += [f"model mse {row['model/holdout_mse']:.3g}", f"rollout {row['model/mean_rollout_length']:.1f}"]
-        say("  ".join([*parts, f"elapsed {clock(row['times/total'])}", f"ETA {self._eta(row['env_steps'])}"]))
-        self._marks = [*self._marks[-2:], (row["env_steps"], time.monotonic())]
+        say("  ".join([*parts, f"elapsed {clock(row['times/total'])}", f"ETA {self._eta(position)}"]))
+        self._marks = [*self._marks[-2:], (position, time.monotonic())]
 
     def finished(self, result: Result) -> None:
         self.close()
-        say(f"Finished with return {self._score}. Try the policy with: mbpo eval {shlex.quote(str(result.path))}")
+        run = shlex.quote(str(result.path))
+        if self._has_task:
+            say(f"Finished with return {self._score}. Try the policy with: mbpo eval {run}")
+        else:
+            say(f"Finished. Take the policy away with: mbpo export {run}")
 
     def close(self) -> None:
         if self._bar.live.is_started:
             self._bar.stop()
 
-    def _eta(self, env_steps: int) -> str:
-        if not self._marks or env_steps <= self._marks[0][0]:
+    def _progress(self, position: int) -> str:
+        offline = self._config.offline_updates
+        return (
+            f"update {position:,}/{offline:,}"
+            if position <= offline
+            else f"step {position - offline:,}/{self._config.steps:,}"
+        )
+
+    def _eta(self, position: int) -> str:
+        if not self._marks or position <= self._marks[0][0]:
             return "-"
         since_step, since_time = self._marks[0]
-        return clock((self._config.steps - env_steps) * (time.monotonic() - since_time) / (env_steps - since_step))
+        return clock((self._config.length - position) * (time.monotonic() - since_time) / (position - since_step))

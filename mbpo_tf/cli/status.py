@@ -14,6 +14,7 @@ from mbpo_tf.cli.arguments import Parser
 from mbpo_tf.cli.output import clock, latest_return, say
 from mbpo_tf.errors import InputError
 from mbpo_tf.study.runs import Run, find_runs, read_run
+from mbpo_tf.training.metrics_log import position_of
 from mbpo_tf.training.run_folder import RunFolder
 
 
@@ -32,7 +33,7 @@ def summary(runs: Sequence[Run]) -> str:
 
 
 def _steps_done(run: Run) -> int:
-    return run.rows[-1]["env_steps"] if run.rows else 0
+    return position_of(run.rows[-1]) if run.rows else 0
 
 
 def table(runs: Sequence[Run]) -> list[str]:
@@ -43,7 +44,7 @@ def table(runs: Sequence[Run]) -> list[str]:
     lines = [f"{'run':{width}}  {'status':10} {'steps':>15} {'return':>9} {'time':>9}"]
     for name, run in zip(names, runs, strict=True):
         last = run.rows[-1] if run.rows else {}
-        steps = f"{_steps_done(run):,}/{run.config.steps:,}" if run.config else "-"
+        steps = f"{_steps_done(run):,}/{run.config.length:,}" if run.config else "-"
         elapsed = clock(last.get("times/total", 0))
         line = f"{name:{width}}  {run.status:10} {steps:>15} {latest_return(last):>9} {elapsed:>9}"
         lines.append(f"{line}  {run.message}" if run.status in ("failed", "unreadable") else line)
@@ -84,7 +85,7 @@ class StudyDisplay:
                     say(new)
 
     def _draw(self) -> None:
-        done, total = sum(map(_steps_done, self.runs)), sum(run.config.steps for run in self.runs if run.config)
+        done, total = sum(map(_steps_done, self.runs)), sum(run.config.length for run in self.runs if run.config)
         heading, *lines = table(self.runs)
         # If the terminal is too short for all, the running ones matter most.
         by_interest = sorted(range(len(lines)), key=lambda index: self.runs[index].status != "running")

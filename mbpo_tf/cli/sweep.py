@@ -26,7 +26,7 @@ Commas separate values, except inside brackets. A grid has at most {MAX_POINTS:,
 The same command again skips finished runs, resumes the others and adds new points.
 Exit status: 0 all finished, 2 bad input, 75 stopped early and resumable, 1 some run failed."""
 
-_AXIS_FLAGS = ("env", "algo", "preset", "utd", "steps", "seed", "load-model")
+_AXIS_FLAGS = ("env", "algo", "preset", "utd", "steps", "seed", "load-model", "dataset")
 _EXTRAS = {"ray": "ray", "slurm": "submitit"}
 
 

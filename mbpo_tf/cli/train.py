@@ -3,9 +3,10 @@
 import argparse
 from collections.abc import Sequence
 from contextlib import closing
+from typing import Any
 
 from mbpo_tf.cli.arguments import Parser, duration, whole_number
-from mbpo_tf.config.loading import config_text, load_config
+from mbpo_tf.config.loading import config_text, load_config, parse_override
 from mbpo_tf.config.presets import PRESETS, algorithm_names
 from mbpo_tf.config.schema import Config
 from mbpo_tf.errors import InputError
@@ -13,31 +14,52 @@ from mbpo_tf.errors import InputError
 _EXAMPLES = """examples:
   mbpo-train --env Hopper-v4
   mbpo-train --env HalfCheetah-v4 --utd 10 --seed 1 agent.num_critics=10 rollout.schedule=[0,50,1,5]
+  mbpo-train --env Pendulum-v1 --algo cql --dataset replay.h5 offline_updates=5e4
   mbpo-train --resume runs/Hopper-v4_mbpo_seed0 --steps 2e5
 
 Later wins: defaults, preset, --config file, flags, key.path=value.
 Exit status: 0 done, 2 bad input, 75 stopped early and resumable, 1 anything else."""
 
-_CONFIG_FLAGS = ("env", "algo", "preset", "seed", "steps", "utd", "out", "threads", "load_model", "freeze_model")
+_CONFIG_FLAGS = (
+    "env",
+    "algo",
+    "preset",
+    "seed",
+    "steps",
+    "utd",
+    "out",
+    "threads",
+    "load_model",
+    "freeze_model",
+    "dataset",
+)
 
 
 def _parser() -> Parser:
-    parser = Parser("mbpo-train", "Train MBPO, SAC or REDQ on a gymnasium task.", _EXAMPLES)
+    parser = Parser(
+        "mbpo-train", "Train MBPO, SAC or REDQ on a gymnasium task, or an offline algorithm on a dataset.", _EXAMPLES
+    )
     add, default = parser.add_argument, Config()
     add("overrides", nargs="*", metavar="key.path=value", help="set any config key; --print-config lists them")
     add("--env", metavar="ID", help="the task, such as Hopper-v4 or my_module:MyTask-v0")
-    add("--algo", metavar="|".join(algorithm_names()), help=f"the algorithm (default: {default.algo})")
+    add("--algo", metavar="NAME", help=f"{', '.join(algorithm_names())} (default: {default.algo})")
     add("--preset", metavar="|".join(PRESETS), help=f"the recipe (default: {default.preset})")
     add("--config", metavar="FILE", help="a YAML file of config keys, such as an earlier run's config.yaml")
     add("--seed", metavar="N", type=whole_number(0), help=f"(default: {default.seed})")
-    add("--steps", metavar="N", type=whole_number(1), help="real steps in all, warm-up included")
+    add(
+        "--steps",
+        metavar="N",
+        type=whole_number(0),
+        help="real steps in all, warm-up included; offline, they come last",
+    )
     add("--utd", metavar="G", type=float, help="critic updates per real step; may be fractional")
     add("--out", metavar="DIR", help="the run folder (default: a new one under runs/)")
     add("--threads", metavar="N", type=whole_number(1), help="CPU threads (default: the usable cores, up to 2)")
     add("--load-model", metavar="PATH", help="start from a dynamics model: a file, a run folder, or RUN:N")
     add("--freeze-model", action="store_true", default=None, help="use that model unchanged")
+    add("--dataset", metavar="PATH", help="logged transitions to learn from: a file, a run folder or a Minari id")
     add("--max-time", metavar="TIME", type=duration, help="save and exit 75 after this long: 90 (seconds), 15m, 2h")
-    add("--resume", metavar="DIR", help="go on with the run in DIR; --steps extends it")
+    add("--resume", metavar="DIR", help="go on with the run in DIR; --steps or offline_updates=N extends it")
     add("--print-config", action="store_true", help="print the resolved config and exit")
     return parser
 
@@ -46,12 +68,11 @@ def main(arguments: Sequence[str]) -> None:
     options = _parser().parse(arguments)
     flags = {name: getattr(options, name) for name in _CONFIG_FLAGS}
     config = None if options.resume is not None else load_config(options.config, options.overrides, **flags)
-    if config is None:
-        _refuse_changes(options)
-    else:
+    changes = {} if config else _changes_on_resuming(options)
+    if config:
         _check_task(config)
     if options.print_config:
-        print(config_text(config or _saved_config(options)), end="")
+        print(config_text(config or _saved_config(options.resume, changes)), end="")
         return
 
     # Only now, so that help and mistakes answer at once.
@@ -59,22 +80,25 @@ def main(arguments: Sequence[str]) -> None:
     from mbpo_tf.experiment.folders import new_run, old_run
     from mbpo_tf.experiment.running import run
 
-    opening = new_run(config, None) if config else old_run(options.resume, options.steps, options.threads, None)
+    opening = new_run(config, None) if config else old_run(options.resume, changes, None)
     with closing(Display()) as display:
         display.finished(run(opening, [display.logged], options.max_time, display))
 
 
-def _refuse_changes(options: argparse.Namespace) -> None:
+def _changes_on_resuming(options: argparse.Namespace) -> dict[str, Any]:
+    extensions = [text for text in options.overrides if text.startswith("offline_updates=")]
     fixed = [name for name in (*_CONFIG_FLAGS, "config") if name not in ("steps", "threads")]
     given = [
         *(f"--{name.replace('_', '-')}" for name in fixed if getattr(options, name) is not None),
-        *options.overrides,
+        *(text for text in options.overrides if text not in extensions),
     ]
     if given:
         raise InputError(
-            f"A resumed run keeps its config, so {given[0]} cannot go with --resume; only --steps, --threads and "
-            "--max-time can. For other settings, start a new run with --config DIR/config.yaml."
+            f"A resumed run keeps its config, so {given[0]} cannot go with --resume; only --steps, offline_updates, "
+            "--threads and --max-time can. For other settings, start a new run with --config DIR/config.yaml."
         )
+    flags = {name: getattr(options, name) for name in ("steps", "threads") if getattr(options, name) is not None}
+    return flags | (parse_override(extensions[-1]) if extensions else {})
 
 
 def _check_task(config: Config) -> None:
@@ -87,7 +111,7 @@ def _check_task(config: Config) -> None:
         make_env(config.env.id, config.env.kwargs).close()
 
 
-def _saved_config(options: argparse.Namespace) -> Config:
+def _saved_config(run: str, changes: dict[str, Any]) -> Config:
     from mbpo_tf.training.run_folder import RunFolder
 
-    return load_config(RunFolder.existing(options.resume).config, steps=options.steps, threads=options.threads)
+    return load_config(RunFolder.existing(run).config, changes)

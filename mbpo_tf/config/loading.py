@@ -10,7 +10,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from mbpo_tf.config.presets import PRESETS, algorithm_names, preset_layers
-from mbpo_tf.config.schema import Config, Section
+from mbpo_tf.config.readers import is_read
+from mbpo_tf.config.schema import Config
+from mbpo_tf.config.values import Section
 from mbpo_tf.config.yaml_text import dump_yaml, parse_yaml, read_yaml
 from mbpo_tf.errors import InputError, did_you_mean, nearest
 
@@ -24,7 +26,13 @@ KEYS = [
     *(f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields),
 ]
 # The flags that are spelled unlike their keys also work in a file or an override.
-_SHORTHANDS = {"env": "env.id", "utd": "agent.critic_utd", "load_model": "model.load", "freeze_model": "model.freeze"}
+_SHORTHANDS = {
+    "env": "env.id",
+    "dataset": "dataset.path",
+    "utd": "agent.critic_utd",
+    "load_model": "model.load",
+    "freeze_model": "model.freeze",
+}
 _KWARGS = "env.kwargs"
 
 
@@ -42,6 +50,7 @@ def load_config(
     threads: int | None = None,
     load_model: str | os.PathLike[str] | None = None,
     freeze_model: bool | None = None,
+    dataset: str | os.PathLike[str] | None = None,
 ) -> Config:
     """Build a frozen config as `mbpo-train` does; the keyword arguments are its flags.
 
@@ -59,6 +68,7 @@ def load_config(
         "threads": threads,
         "load_model": load_model,
         "freeze_model": freeze_model,
+        "dataset": dataset,
     }
     if isinstance(overrides, str):
         overrides = [overrides]
@@ -81,7 +91,7 @@ def load_config(
 
 def _recipe(chosen: Mapping[str, Any]) -> dict[str, Any]:
     algo, preset = _choice("algo", chosen, algorithm_names()), _choice("preset", chosen, PRESETS)
-    return _merge(preset_layers(preset, algo, str(chosen.get("env.id"))))
+    return _merge(preset_layers(preset, algo, str(chosen.get("env.id")), online=chosen.get("cql.online") is True))
 
 
 def revise(config: Config, changes: Mapping[str, Any]) -> Config:
@@ -91,7 +101,15 @@ def revise(config: Config, changes: Mapping[str, Any]) -> Config:
 
 def config_text(config: Config) -> str:
     """YAML that gives this config again when fed back, apart from its run folder."""
-    return dump_yaml(config.model_dump(exclude={"out"}))
+    idle = {name for name in SECTIONS if not is_read(name, config.algo) and getattr(config, name) == SECTIONS[name]()}
+    return dump_yaml(config.model_dump(exclude={"out", *idle}))
+
+
+def idle_keys(config: Config) -> list[str]:
+    """The keys that were changed from the preset, though the algorithm does not read them."""
+    values = dotted_values(config)
+    usual = dotted_values(_validate(_recipe(values)))
+    return [key for key, value in values.items() if not is_read(key, config.algo) and value != usual[key]]
 
 
 def dotted_values(config: Config) -> dict[str, Any]:

@@ -16,12 +16,18 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 
 def algorithm_names() -> list[str]:
-    return sorted(path.stem for path in (CONFIGS / "algos").glob("*.yaml"))
+    return [*_names("algos"), *_names("offline")]
 
 
-def preset_layers(preset: str, algo: str, env_id: str | None) -> list[dict[str, Any]]:
+def _names(folder: str) -> list[str]:
+    return sorted(path.stem for path in (CONFIGS / folder).glob("*.yaml"))
+
+
+def preset_layers(preset: str, algo: str, env_id: str | None, online: bool = False) -> list[dict[str, Any]]:
     """The layers of a preset, earliest first. `fast` and `debug` are changes to `paper`."""
     task = re.sub(r"-v\d+$", "", env_id or "")
+    if algo in _names("offline"):
+        return _offline_layers(preset, algo, task, online)
     layers = _task_layer("paper", task)
     # `sac` and `redq` stay the standard algorithms, so that they remain baselines.
     if preset == "fast" and algo == "mbpo" and task not in _UNMEASURED:
@@ -29,6 +35,15 @@ def preset_layers(preset: str, algo: str, env_id: str | None) -> list[dict[str, 
     if preset == "debug":
         layers.append(read_yaml(CONFIGS / "debug.yaml"))
     return [*layers, read_yaml(CONFIGS / "algos" / f"{algo}.yaml")]
+
+
+def _offline_layers(preset: str, algo: str, task: str, online: bool) -> list[dict[str, Any]]:
+    """Each part is read from the file that all offline algorithms share, and then from the algorithm's own."""
+    files = [read_yaml(CONFIGS / "offline.yaml"), read_yaml(CONFIGS / "offline" / f"{algo}.yaml")]
+    presets = dict.fromkeys(("paper", preset))
+    parts = [part for name in presets for part in (name, f"{name} {task}")]
+    parts += [f"{name} online" for name in presets if online]
+    return [file[part] for part in parts for file in files if part in file]
 
 
 def _task_layer(preset: str, task: str) -> list[dict[str, Any]]:

@@ -4,7 +4,10 @@ import json
 from typing import Any
 
 from mbpo_tf.config.loading import SECTIONS
-from mbpo_tf.config.schema import Config, Section
+from mbpo_tf.config.presets import algorithm_names
+from mbpo_tf.config.readers import READERS
+from mbpo_tf.config.schema import Config
+from mbpo_tf.config.values import Section
 from mbpo_tf.config.yaml_text import MAX_FILE_BYTES, MAX_VALUES
 
 _INTRODUCTION = f"""\
@@ -15,7 +18,7 @@ _INTRODUCTION = f"""\
 A config is built in layers, and later wins:
 
 1. the defaults below, which are the paper's recipe for a task that it did not cover;
-2. the preset: its files for the task, then the algorithm's, all in [`configs/`](../configs);
+2. the preset: its files for the task and the algorithm, all in [`configs/`](../configs);
 3. the file given by `--config`;
 4. flags such as `--seed` and `--utd`;
 5. `key.path=value` arguments.
@@ -44,13 +47,23 @@ def reference_page() -> str:
 
 
 def _table(title: str, prefix: str, section: type[Section]) -> str:
-    lines = [f"## {title}", "", str(section.__doc__), "", "| Key | Default | Values | Meaning |", "|---|---|---|---|"]
+    about = " ".join(filter(None, [section.__doc__, _readers(prefix[:-1])]))
+    lines = [f"## {title}", "", about, "", "| Key | Default | Values | Meaning |", "|---|---|---|---|"]
     defaults = section().model_dump()
     for name, schema in section.model_json_schema()["properties"].items():
         if prefix or name not in SECTIONS:
             default = json.dumps(defaults[name]).strip('"')
-            lines.append(f"| `{prefix}{name}` | `{default}` | {_values(schema)} | {schema['description']} |")
+            meaning = f"{schema['description']} {_readers(prefix + name)}".strip()
+            lines.append(f"| `{prefix}{name}` | `{default}` | {_values(schema)} | {meaning} |")
     return "\n".join(lines) + "\n"
+
+
+def _readers(name: str) -> str:
+    if name not in READERS:
+        return ""
+    others = [algo for algo in algorithm_names() if algo not in READERS[name]]
+    start, named = ("Not for", others) if len(others) < len(READERS[name]) else ("For", list(READERS[name]))
+    return f"{start} {', '.join(f'`{algo}`' for algo in named)}."
 
 
 def _values(schema: dict[str, Any]) -> str:

@@ -1,52 +1,42 @@
 """Every config key, with its default, limits and meaning. The defaults are the paper's recipe for an unknown task."""
 
 import json
-from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
+
+from mbpo_tf.config.algorithm_sections import (
+    BcqConfig,
+    BearConfig,
+    CqlConfig,
+    DqfdConfig,
+    ExploreConfig,
+    KlControlConfig,
+    OptimizerConfig,
+    QlCvaeConfig,
+    VaeConfig,
+)
+from mbpo_tf.config.values import (
+    BatchSize,
+    Count,
+    CountOrZero,
+    Listed,
+    Members,
+    NonNegative,
+    Numeric,
+    Positive,
+    Real,
+    Section,
+    Share,
+    Utd,
+    Width,
+    Widths,
+    whole,
+)
 
 CONFIG_VERSION = 1
 # Runs that differ only in these are the same run.
 INCIDENTAL_KEYS = ("threads", "out", "log")
-
-
-def _numeric(value: Any) -> Any:
-    """Refuse a boolean, and read a quoted `1e5` like a bare one."""
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
-    if isinstance(value, str) and "e" in value.lower():
-        with suppress(ValueError):
-            return float(value)
-    return value
-
-
-def _listed(value: Any) -> Any:
-    """Let `256,256` and a lone `256` stand for lists."""
-    if isinstance(value, str):
-        return [item.strip() for item in value.split(",")]
-    return [value] if isinstance(value, int | float) else value
-
-
-def _whole(low: int, high: int) -> Any:
-    return Field(ge=low, le=high)
-
-
-_Numeric = BeforeValidator(_numeric)
-Real = Annotated[float, Field(allow_inf_nan=False), _Numeric]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _Numeric]
-NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), _Numeric]
-Share = Annotated[float, Field(ge=0, le=1), _Numeric]
-Utd = Annotated[float, Field(gt=0, le=1000), _Numeric]
-Count = Annotated[int, _whole(1, 10**9), _Numeric]
-CountOrZero = Annotated[int, _whole(0, 10**9), _Numeric]
-Members = Annotated[int, _whole(1, 1000), _Numeric]
-Width = Annotated[int, _whole(1, 16384), _Numeric]
-BatchSize = Annotated[int, _whole(1, 65536), _Numeric]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
 
 class EnvConfig(Section):
@@ -74,6 +64,27 @@ class EnvConfig(Section):
             raise ValueError("should hold only numbers, text, lists and mappings; else pass an env_factory") from None
 
 
+class DatasetConfig(Section):
+    """Logged transitions, which the real pool starts with."""
+
+    path: str | None = None
+    """A file, a run folder, or a Minari dataset's folder or id. The run keeps a copy of its rows."""
+    ends: Literal["terminal", "timeout"] | None = None
+    """How all its episodes end, if neither the file nor the task tells."""
+    holdout_ratio: Annotated[float, Field(ge=0, lt=1), Numeric] | Literal["auto"] = "auto"
+    """The share kept out of training for the `holdout/` metrics. `auto`: 0.05 without a task, else 0."""
+    action_low: Annotated[tuple[Real, ...], Listed] | None = None
+    """Without a task: the lower action bounds, one for all or one each. `null`: from the data."""
+    action_high: Annotated[tuple[Real, ...], Listed] | None = None
+    """The upper ones."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.action_low is None) != (self.action_high is None):
+            raise ValueError("Only one of dataset.action_low and dataset.action_high is set. Give both.")
+        return self
+
+
 class EvalConfig(Section):
     """The deterministic evaluation that ends each epoch. It never changes the training run."""
 
@@ -84,7 +95,7 @@ class EvalConfig(Section):
 
 
 class AgentConfig(Section):
-    """The SAC/REDQ agent."""
+    """The actor and the critics."""
 
     critic_utd: Utd = 20
     """Critic updates per real step. 0.25 is one every fourth step."""
@@ -92,13 +103,19 @@ class AgentConfig(Section):
     """Actor updates per real step, or `tied`: `critic_utd / actor_delay`."""
     actor_delay: Count = 1
     """Critic updates per actor update, while `actor_utd` is `tied`."""
+    update_every: Annotated[int, whole(1, 1000), Numeric] = 1
+    """Gather the updates of this many real steps, and do them after the last."""
     num_critics: Members = 2
     """N, the number of critics."""
-    target_subset: Members = 2
-    """M: the target takes the minimum over this many critics, drawn anew at each update."""
+    target_subset: Members | None = 2
+    """M: the target takes the minimum over this many critics, drawn anew at each update. `null`: all."""
+    backup: Literal["soft", "plain", "max"] = "soft"
+    """The next state's value: with the entropy term, without it, or each critic's best of 10 actions."""
+    ignore_terminals: bool = False
+    """Bootstrap even where an episode terminated."""
     actor_q: Literal["auto", "min", "mean"] = "auto"
     """How the actor's loss combines the critics. `auto` is the minimum of two, and otherwise the mean."""
-    hidden: Annotated[tuple[Width, ...], Field(min_length=1, max_length=32), BeforeValidator(_listed)] = (256, 256)
+    hidden: Widths = (256, 256)
     """Hidden layer widths of the actor and of each critic."""
     batch_size: BatchSize = 256
     """Rows per update."""
@@ -110,7 +127,7 @@ class AgentConfig(Section):
     """The temperature's Adam learning rate."""
     discount: Share = 0.99
     """γ."""
-    tau: Annotated[float, Field(gt=0, le=1), _Numeric] = 0.005
+    tau: Annotated[float, Field(gt=0, le=1), Numeric] = 0.005
     """τ, the Polyak rate of the target critics."""
     target_update_interval: Count = 1
     """Critic updates per Polyak step."""
@@ -120,15 +137,17 @@ class AgentConfig(Section):
     """The temperature α: its first value if learned, else its only one."""
     learn_alpha: bool = True
     """Steer α so that the policy's entropy meets `target_entropy`."""
+    max_alpha: Positive | None = None
+    """A cap on α."""
     target_entropy: Real | Literal["auto"] = "auto"
     """`auto` is minus the number of actions."""
     action_prior: Literal["uniform", "normal"] = "uniform"
     """The prior over actions in the actor's loss."""
     normalize_observations: bool = False
-    """Standardise the agent's observations by the warm-up's mean and std."""
+    """Standardise the agent's observations by the mean and std of the real rows before its first update."""
     critic_layer_norm: bool = False
     """Layer normalisation in the critics."""
-    critic_dropout: Annotated[float, Field(ge=0, lt=1), _Numeric] = 0
+    critic_dropout: Annotated[float, Field(ge=0, lt=1), Numeric] = 0
     """Dropout rate in the critics (DroQ)."""
     critic_rows: Literal["mixed", "real"] = "mixed"
     """`real` trains the critics on full batches of real rows, and only the actor on the mix."""
@@ -136,10 +155,20 @@ class AgentConfig(Section):
     """Split the critics into this many equal groups."""
     group_batches: Literal["separate", "shared"] = "separate"
     """Whether each group of critics trains on a batch of its own."""
+    actor_head_scale: Positive | None = None
+    """Start the actor's last layer uniform in ± this. `null`: Glorot, like the other layers."""
+    critic_head_scale: Positive | None = None
+    """The same for the critics."""
+    priority: bool = False
+    """Draw real rows by priority, which is a row's latest squared TD error."""
+    priority_exponent: Share = 0.6
+    """A row's chance goes with its priority to this power."""
+    importance_exponent: Share = 0
+    """Weight each TD error by its row's chance to minus this power. 0 is no correction, 1 the full one."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.target_subset > self.num_critics:
+        if (self.target_subset or 0) > self.num_critics:
             raise ValueError(
                 f"agent.target_subset={self.target_subset} is more than agent.num_critics={self.num_critics}. "
                 "Lower the subset or add critics."
@@ -151,6 +180,8 @@ class AgentConfig(Section):
             )
         if self.learn_alpha and self.alpha == 0:
             raise ValueError("agent.alpha=0 cannot be learned from. Raise it, or set agent.learn_alpha=false.")
+        if self.importance_exponent and not self.priority:
+            raise ValueError("agent.importance_exponent corrects for priorities. Set agent.priority=true, or drop it.")
         return self
 
 
@@ -163,25 +194,25 @@ class ModelConfig(Section):
     """Rollouts use this many members, those with the lowest holdout error."""
     hidden_dim: Width = 200
     """Width of each hidden layer."""
-    hidden_layers: Annotated[int, _whole(1, 32), _Numeric] = 4
+    hidden_layers: Annotated[int, whole(1, 32), Numeric] = 4
     """Number of hidden layers."""
     train_freq: Count = 250
-    """Real steps between refit points. Each one branches new rollouts."""
+    """Real steps, or offline updates, between refit points. Each one branches new rollouts."""
     fit_every: Count = 1
-    """Fit the model only at every nth refit point."""
+    """Fit the model only at every nth refit point. Offline, it is fitted at the first alone."""
     batch_size: BatchSize = 256
     """Rows per member and gradient step."""
     lr: Positive = 1e-3
     """Adam learning rate."""
     weight_decay_scale: NonNegative = 1
     """Multiplies the paper's per-layer weight decay, 2.5e-5 to 1e-4."""
-    holdout_ratio: Annotated[float, Field(gt=0, lt=1), _Numeric] = 0.2
+    holdout_ratio: Annotated[float, Field(gt=0, lt=1), Numeric] = 0.2
     """Share of the real rows held out of a refit."""
     max_holdout: Count = 5000
     """The most rows held out."""
     patience: Count = 6
     """End a refit after this many passes over the data in which no member improved."""
-    min_improvement: Annotated[float, Field(ge=0, lt=1), _Numeric] = 0.01
+    min_improvement: Annotated[float, Field(ge=0, lt=1), Numeric] = 0.01
     """The relative fall in a member's holdout error that counts as improving."""
     max_steps: Count | None = None
     """End a refit after this many gradient steps."""
@@ -215,11 +246,11 @@ class RolloutConfig(Section):
 
     real_ratio: Share | Literal["auto"] = 0.05
     """Share of real rows in a batch. 1 builds no model and changes nothing else. `auto` follows the model's error."""
-    auto_errors: Annotated[tuple[Positive, ...], BeforeValidator(_listed)] = (0.03, 0.09)
+    auto_errors: Annotated[tuple[Positive, ...], Listed] = (0.03, 0.09)
     """For `auto`: the values of `model/smoothed_error` at which the model is trusted most and least."""
-    auto_ratios: Annotated[tuple[Share, ...], BeforeValidator(_listed)] = (0.05, 0.95)
+    auto_ratios: Annotated[tuple[Share, ...], Listed] = (0.05, 0.95)
     """For `auto`: the real ratios at those two errors."""
-    schedule: Annotated[tuple[CountOrZero, ...], BeforeValidator(_listed)] = (20, 150, 1, 1)
+    schedule: Annotated[tuple[CountOrZero, ...], Listed] = (20, 150, 1, 1)
     """`[e0, e1, k0, k1]`: the rollout length goes from k0 at epoch e0 to k1 at epoch e1."""
     batch_size: Count = 100_000
     """Rollouts per refit point."""
@@ -227,10 +258,14 @@ class RolloutConfig(Section):
     """The model pool has room for this many epochs of rollouts."""
     repeats: Count = 1
     """Rollouts from each start state; there are `batch_size / repeats` of those."""
-    max_disagreement: Annotated[float, Field(ge=1, allow_inf_nan=False), _Numeric] | None = None
+    max_disagreement: Annotated[float, Field(ge=1, allow_inf_nan=False), Numeric] | None = None
     """End a rollout where the elites disagree this many times more than at 95% of its real start states."""
     deterministic: bool = False
     """Step to the drawn member's mean instead of sampling its Gaussian."""
+    penalty: NonNegative = 0
+    """MOPO's λ: take this times the largest ‖σ‖ of any member off each imagined reward."""
+    uniform_actions: bool = False
+    """Roll out uniform random actions instead of the policy's."""
 
     @field_validator("auto_errors", "auto_ratios")
     @classmethod
@@ -262,13 +297,13 @@ class LogConfig(Section):
     """Log the gradient norm of each network."""
     q_bias_every: Count | None = 1
     """Every nth epoch, measure the critics' normalised bias against Monte Carlo returns."""
-    q_bias_states: Annotated[int, _whole(1, 1_000_000), _Numeric] = 1000
+    q_bias_states: Annotated[int, whole(1, 1_000_000), Numeric] = 1000
     """About how many states that measurement visits."""
     exploration_every: Count | None = None
     """Every nth epoch, save the critics' spread and the policy's width at 3000 real states."""
     trajectory_every: Count | None = None
     """Every nth epoch, save a real and an imagined trajectory from one state, as arrays and a plot."""
-    trajectory_length: Annotated[int, _whole(1, 10_000), _Numeric] = 50
+    trajectory_length: Annotated[int, whole(1, 10_000), Numeric] = 50
     """Steps in those trajectories."""
     wandb_project: str | None = None
     """Also log to this Weights & Biases project. Needs the `wandb` extra."""
@@ -277,32 +312,49 @@ class LogConfig(Section):
 class Config(Section):
     """The run as a whole."""
 
-    format_version: Annotated[int, _Numeric] = CONFIG_VERSION
+    format_version: Annotated[int, Numeric] = CONFIG_VERSION
     """The version of this config format."""
     algo: str = "mbpo"
-    """The algorithm: `mbpo`, `sac` or `redq`."""
+    """The algorithm: `mbpo`, `sac`, `redq`, or an [offline one](offline.md)."""
     preset: str = "paper"
     """The recipe that fills in the other keys: `paper`, `fast` or `debug`."""
-    seed: Annotated[int, _whole(0, 10**18), _Numeric] = 0
+    seed: Annotated[int, whole(0, 10**18), Numeric] = 0
     """Seeds every random stream of the run."""
-    steps: Count = 125_000
+    offline_updates: CountOrZero = 0
+    """Updates on the dataset alone, before any real step."""
+    steps: CountOrZero = 125_000
     """Real steps in all, warm-up included."""
     warmup_steps: CountOrZero = 5000
     """Real steps with uniform random actions before any learning."""
     epoch_length: Count = 1000
-    """Real steps per epoch. An epoch ends with an evaluation, a log row and a checkpoint."""
+    """Real steps, or offline updates, per epoch. An epoch ends with an evaluation, a log row and a checkpoint."""
     real_pool_size: Count = 1_000_000
-    """The real pool keeps this many of the newest rows."""
-    threads: Annotated[int, _whole(1, 1024), _Numeric] | None = None
+    """The real pool keeps this many of the newest rows, and as many more as a dataset brought."""
+    threads: Annotated[int, whole(1, 1024), Numeric] | None = None
     """CPU threads. `null`: the cores that the process may use, up to 2."""
     out: str | None = None
     """The run folder. `null`: a new one under `runs/`. Left out of the saved config, so that it can be fed back."""
     env: EnvConfig = EnvConfig()
+    dataset: DatasetConfig = DatasetConfig()
     eval: EvalConfig = EvalConfig()
     agent: AgentConfig = AgentConfig()
     model: ModelConfig = ModelConfig()
     rollout: RolloutConfig = RolloutConfig()
     log: LogConfig = LogConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    explore: ExploreConfig = ExploreConfig()
+    cql: CqlConfig = CqlConfig()
+    vae: VaeConfig = VaeConfig()
+    bear: BearConfig = BearConfig()
+    bcq: BcqConfig = BcqConfig()
+    dqfd: DqfdConfig = DqfdConfig()
+    kl_control: KlControlConfig = KlControlConfig()
+    ql_cvae: QlCvaeConfig = QlCvaeConfig()
+
+    @property
+    def length(self) -> int:
+        """Where the run ends. A run's position counts its offline updates and then its real steps."""
+        return self.offline_updates + self.steps
 
     @property
     def uses_model(self) -> bool:
@@ -317,7 +369,14 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.uses_model or self.agent.normalize_observations:
+        if not self.length:
+            raise ValueError("steps=0 and offline_updates=0 leave nothing to do. Raise one of them.")
+        if self.optimizer.schedule == "cosine" and not (self.optimizer.decay_updates or self.offline_updates):
+            raise ValueError("optimizer.schedule=cosine has no end to decay to. Set optimizer.decay_updates.")
+        if self.offline_updates and self.rollout.real_ratio == "auto":
+            raise ValueError("rollout.real_ratio=auto needs new real rows, and offline there are none. Give a number.")
+        needs_rows = self.uses_model or self.agent.normalize_observations
+        if needs_rows and self.dataset.path is None and not self.offline_updates:
             for key in ("warmup_steps", "real_pool_size"):
                 if getattr(self, key) < 2:
                     raise ValueError(

@@ -16,6 +16,8 @@ class Pool:
         self.capacity = room
         self.first = 0
         self.end = 0
+        self.lacking_next = np.empty(0, int)
+        """The numbers of rows whose next observation is only a stand-in, which no model may learn from."""
         self._ring = np.empty((room, layout.width), np.float32)
 
     def __len__(self) -> int:
@@ -44,6 +46,9 @@ class Pool:
     def take(self, positions: np.ndarray) -> np.ndarray:
         """Rows by position, where 0 is the oldest held. The result has shape [*positions.shape, width]."""
         return self._ring.take((self.first + positions) % len(self._ring), axis=0)
+
+    def complete_positions(self) -> np.ndarray:
+        return np.delete(np.arange(len(self)), self.lacking_next[self.lacking_next >= self.first] - self.first)
 
     def rows(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """A copy of the rows held whose numbers lie in [start, stop), oldest first."""

@@ -4,6 +4,7 @@ import numpy as np
 
 # A column that hardly moved so far has a tiny std, and would standardise to millions once it does move.
 STANDARDISED_LIMIT = 30.0
+LAYER_NORM_EPSILON = 1e-5
 
 
 def mean_and_std(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -79,6 +79,11 @@ class Ensemble:
         """The means [len(members), N, 1 + S] of several members."""
         return np.stack([self.predict(member, obs, action)[0] for member in members])
 
+    def uncertainty(self, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
+        """MOPO's u(s, a) [N]: the largest norm of any member's stds, elite or not (Yu et al. 2020, section 4.3)."""
+        stds = (self.predict(member, obs, action)[1] for member in range(self.shape.members))
+        return np.max([np.linalg.norm(std, axis=-1) for std in stds], axis=0)
+
     def squared_errors(self, members: np.ndarray, batch: Batch) -> np.ndarray:
         """Mean squared error [len(members), 1 + S] per member and target, in the environment's units."""
         errors = self.means(members, batch.obs, batch.action) - np.column_stack([batch.reward, batch.next_obs])

@@ -42,8 +42,8 @@ class Progress:
 class Split:
     """One refit's rows, as positions in the pool: a holdout, and each member's bootstrap of the rest."""
 
-    def __init__(self, rows: int, members: int, config: ModelConfig, rng: np.random.Generator) -> None:
-        held = max(1, min(int(rows * config.holdout_ratio), config.max_holdout))
+    def __init__(self, rows: np.ndarray, members: int, config: ModelConfig, rng: np.random.Generator) -> None:
+        held = max(1, min(int(len(rows) * config.holdout_ratio), config.max_holdout))
         self.holdout, self.training = np.split(rng.permutation(rows), [held])
         self.bootstrap = rng.choice(self.training, (members, len(self.training)))
         self._batch_size = config.batch_size
@@ -99,7 +99,7 @@ class Fitter:
         config, started = self._config, time.monotonic()
         if self._split is None:
             rng = generator(self._seed, Stream.MODEL_SPLIT, self.fits)
-            self._split = Split(len(pool), self.ensemble.shape.members, config, rng)
+            self._split = Split(pool.complete_positions(), self.ensemble.shape.members, config, rng)
         if self.progress is None:
             self.progress = self._begin(pool, self._split)
         split, progress = self._split, self.progress

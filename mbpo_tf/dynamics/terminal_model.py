@@ -38,7 +38,8 @@ class TerminalModel:
 
     def fit(self, pool: Pool) -> dict[str, float | None]:
         """Train on from the present weights, unless frozen. Returns precision and recall on the held-out rows."""
-        rows, is_held = pool.rows(), np.arange(pool.first, pool.end) % HOLDOUT_PERIOD == 0
+        positions = pool.complete_positions()
+        rows, is_held = pool.take(positions), (pool.first + positions) % HOLDOUT_PERIOD == 0
         training, held = pool.layout.split(rows[~is_held]), pool.layout.split(rows[is_held])
         ends, others = np.flatnonzero(training.terminal), np.flatnonzero(training.terminal == 0)
         if len(ends) and len(others) and not self.is_frozen:

@@ -8,6 +8,7 @@ import numpy as np
 import static_fns
 from mbpo_tf.config.schema import EnvConfig
 from mbpo_tf.envs.making import import_user_module
+from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
 from mbpo_tf.errors import InputError, one_line
 
@@ -26,23 +27,23 @@ def never(obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> np.ndarr
     return np.zeros(len(obs), dtype=bool)
 
 
-def choose_rules(config: EnvConfig, task: Task) -> Rules:
-    reward = None if config.reward == "learned" else _user_rule("env.reward", config.reward, task, np.float32)
-    return Rules(_termination(config.termination, task), reward)
+def choose_rules(config: EnvConfig, spaces: Spaces, task: Task | None) -> Rules:
+    reward = None if config.reward == "learned" else _user_rule("env.reward", config.reward, spaces, np.float32)
+    return Rules(_termination(config.termination, spaces, task), reward)
 
 
-def _termination(choice: str, task: Task) -> Rule | None:
+def _termination(choice: str, spaces: Spaces, task: Task | None) -> Rule | None:
     if choice in ("never", "learned"):
         return never if choice == "never" else None
     if choice != "auto":
-        return _user_rule("env.termination", choice, task, bool)
+        return _user_rule("env.termination", choice, spaces, bool)
     try:
-        return static_fns.termination_fn(task.env)
+        return static_fns.termination_fn(task.env) if task else None
     except static_fns.UnknownTaskError:
         return None
 
 
-def _user_rule(key: str, choice: str, task: Task, dtype: type) -> Rule:
+def _user_rule(key: str, choice: str, spaces: Spaces, dtype: type) -> Rule:
     module, colon, name = choice.partition(":")
     if not colon:
         words = "auto, never, learned" if key == "env.termination" else "learned"
@@ -53,7 +54,7 @@ def _user_rule(key: str, choice: str, task: Task, dtype: type) -> Rule:
 
     def rule(obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
         try:
-            values = function(obs.copy(), task.spaces.to_env_action(action), next_obs.copy())
+            values = function(obs.copy(), spaces.to_env_action(action), next_obs.copy())
             return np.asarray(values, dtype=dtype).reshape(len(obs))
         except Exception as error:
             raise InputError(
@@ -61,7 +62,7 @@ def _user_rule(key: str, choice: str, task: Task, dtype: type) -> Rule:
                 "It must map arrays (obs, act, next_obs) to one value per row."
             ) from error
 
-    obs = np.ones((3, task.spaces.obs_dim), np.float32)
+    obs = np.ones((3, spaces.obs_dim), np.float32)
     with np.errstate(all="ignore"):
-        rule(obs, np.zeros((3, task.spaces.act_dim), np.float32), obs)
+        rule(obs, np.zeros((3, spaces.act_dim), np.float32), obs)
     return rule

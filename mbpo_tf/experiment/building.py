@@ -1,11 +1,20 @@
 """A plan into the objects of the loop. Importing this loads TensorFlow."""
 
 import logging
+from importlib import import_module
 
-from mbpo_tf.agents.interface import Agent
+import numpy as np
+
+from mbpo_tf.agents.agent import Agent
+from mbpo_tf.agents.components.workbench import Workbench
+from mbpo_tf.agents.interface import UpdateRule
+from mbpo_tf.config.readers import is_read
 from mbpo_tf.config.schema import Config
+from mbpo_tf.data.datasets.training_data import TrainingData
+from mbpo_tf.data.extras import FACTS, ExtrasTable
 from mbpo_tf.data.mixing import BatchMix
 from mbpo_tf.data.pool import Pool
+from mbpo_tf.data.priorities import Priorities
 from mbpo_tf.data.rows import RowLayout
 from mbpo_tf.dynamics.ensemble import Ensemble
 from mbpo_tf.dynamics.files import EnsembleShape, SavedModel
@@ -14,6 +23,7 @@ from mbpo_tf.experiment.algorithms import ALGORITHMS
 from mbpo_tf.experiment.plan import Plan
 from mbpo_tf.experiment.resources import real_pool_rows
 from mbpo_tf.networks.backend import use_threads
+from mbpo_tf.seeding import Stream, generator
 from mbpo_tf.training.collection import Collector
 from mbpo_tf.training.imagination import Imagination
 from mbpo_tf.training.learning import Learner
@@ -30,13 +40,38 @@ def build_loop(plan: Plan) -> Loop:
             f"TensorFlow is already running on {threads} threads in this process, so threads={config.threads} "
             "has no effect. Start a new process to change it."
         )
-    agent = ALGORITHMS[config.algo].make_agent(config, plan.layout)
-    real = Pool(plan.layout, real_pool_rows(config))
+    data, layout = plan.data, plan.layout
+    agent = Agent(build_rule(config, layout, data), config, layout)
+    real = Pool(layout, real_pool_rows(config, len(data.rows) if data else 0))
+    if data:
+        real.add(data.rows)
+        real.lacking_next = data.lacking_next
     imagination = _build_imagination(plan, agent, real) if config.uses_model else None
-    mix = BatchMix(real, imagination.pool if imagination else None, config.agent.batch_size)
-    return Loop(
-        config, Collector(plan.task, real, config.seed), Learner(config, agent, mix), imagination, plan.eval_task
-    )
+    learner = Learner(config, agent, _build_mix(plan, real, imagination.pool if imagination else None))
+    collector = Collector(plan.task, real, config.seed) if plan.task else None
+    holdout = layout.split(data.holdout) if data and len(data.holdout) else None
+    return Loop(config, real, learner, collector, imagination, plan.eval_task, holdout)
+
+
+def build_rule(config: Config, layout: RowLayout, data: TrainingData | None) -> UpdateRule:
+    module, name = ALGORITHMS[config.algo].rule.split(".")
+    rule, bench = getattr(import_module(f"mbpo_tf.agents.{module}"), name), Workbench(config, layout)
+    if not is_read("cql", config.algo):
+        return rule(bench)
+    return rule(bench, data.discounted_returns(config.cql.returns == "rows") if data else np.zeros(1))
+
+
+def _build_mix(plan: Plan, real: Pool, model: Pool | None) -> BatchMix:
+    config, agent = plan.config, plan.config.agent
+    mix = BatchMix(real, model, agent.batch_size)
+    if agent.priority and is_read("agent.priority", config.algo):
+        mix.priorities = Priorities(real, agent.priority_exponent, agent.importance_exponent)
+    is_bear = is_read("bear", config.algo)
+    if is_bear or agent.importance_exponent or config.cql.needs_returns:
+        facts = plan.data.facts if plan.data else np.empty((0, len(FACTS)))
+        masked_critics = agent.num_critics if is_bear and config.bear.bootstrap else 0
+        mix.extras = ExtrasTable(facts, real.capacity, masked_critics, generator(config.seed, Stream.BOOTSTRAP))
+    return mix
 
 
 def build_fitter(config: Config, layout: RowLayout, pretrained: SavedModel | None) -> Fitter:

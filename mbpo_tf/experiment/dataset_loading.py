@@ -21,6 +21,7 @@ from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
 from mbpo_tf.errors import InputError
 from mbpo_tf.experiment.resources import available_memory, gigabytes
+from mbpo_tf.storage import State
 from mbpo_tf.training.checkpoints import read_checkpoint, read_real_pool
 from mbpo_tf.training.run_folder import RunFolder
 
@@ -86,11 +87,18 @@ def _check_size(declared: float) -> None:
         )
 
 
+def check_has_rows(run: RunFolder, state: State | None) -> State:
+    """For a run's checkpoint, whose rows are about to be read."""
+    if state and state["pools"]["real"]["segments"]:
+        return state
+    if state and state["offline_updates"]:
+        raise InputError(f"The run in {run.path} has taken no real steps. Give the dataset that it trains on instead.")
+    raise InputError(f"The run in {run.path} has saved no data yet. Let it finish its first epoch.")
+
+
 def _read_run(run: RunFolder) -> Log:
     run.read_record()
-    state = read_checkpoint(run.checkpoint)
-    if state is None or not state["pools"]["real"]["segments"]:
-        raise InputError("The run has saved no data yet. Let it finish its first epoch.")
+    state = check_has_rows(run, read_checkpoint(run.checkpoint))
     task = state["task"]
     spaces, saved = Spaces.from_state(task["spaces"]), state["pools"]["real"]
     layout = RowLayout(spaces.obs_dim, spaces.act_dim)
@@ -106,7 +114,7 @@ def _read_run(run: RunFolder) -> Log:
         "timeouts": (rows.timeout > 0) | breaks(rows.obs, rows.next_obs),
     }
     origin = Origin("run folder", task["name"], _bounds(spaces))
-    if saved["first"]:
+    if len(rows.obs) < state["collector"]["env_steps"]:
         origin.notes.append("The run's pool has dropped its oldest rows, so the first episode may lack its start.")
     return Log(fields, origin)
 

@@ -10,6 +10,7 @@ from mbpo_tf.config.schema import Config
 from mbpo_tf.data.rows import Batch
 from mbpo_tf.dynamics.audit import audit
 from mbpo_tf.envs.task import Task
+from mbpo_tf.errors import InputError
 from mbpo_tf.experiment.plan import Plan, make_plan
 from mbpo_tf.training.collection import collect
 
@@ -20,7 +21,9 @@ WIDE_SCALE_RATIO = 1000
 def check_env(config: Config, steps: int) -> Iterator[str]:
     """The lines of the report, from `steps` random steps. A rule that fails its audit ends it with an error."""
     with closing(make_plan(config, runs_here=False)) as plan:
-        task, spaces = plan.task, plan.task.spaces
+        if plan.task is None or plan.eval_task is None:
+            raise InputError("No task was given. Name one, as in --env Hopper-v4.")
+        task, spaces = plan.task, plan.spaces
         started = time.perf_counter()
         real = collect(task, None, steps, config.seed)
         speed = steps / (time.perf_counter() - started)

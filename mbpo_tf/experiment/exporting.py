@@ -7,44 +7,36 @@ from typing import Any
 
 import numpy as np
 
-from mbpo_tf.agents.actors import TanhGaussianActor
+from mbpo_tf.agents.interface import Actor
 from mbpo_tf.envs.spaces import Spaces
+from mbpo_tf.experiment.tracing import Operation, Traced
 from mbpo_tf.storage import atomic_write
 
 ONNX_OPSET, ONNX_IR_VERSION = 17, 8
 
-# An operator by its ONNX name, with the constants that follow the running value as its inputs.
-Operation = tuple[str, list[np.ndarray]]
 
-
-def policy_operations(actor: TanhGaussianActor, spaces: Spaces) -> list[Operation]:
-    """The whole policy as a chain, which each format then spells in its own way."""
-    limit, layers = np.float32(actor.input_limit or np.inf), len(actor.network) // 2
-    chain: list[tuple[str, list[Any]]] = [("Sub", [actor.inputs["mean"]]), ("Div", [actor.inputs["std"]])]
-    chain += [("Max", [-limit]), ("Min", [limit])] if actor.input_limit else []
-    for index in range(layers):
-        kept = slice(spaces.act_dim if index == layers - 1 else None)  # the means, without the log-stds
-        chain += [("MatMul", [actor.network[f"kernel_{index}"][:, kept]])]
-        chain += [("Add", [actor.network[f"bias_{index}"][0, kept]]), ("Tanh" if index == layers - 1 else "Relu", [])]
-    chain += [("Mul", [spaces.action_radius.ravel()]), ("Add", [spaces.action_centre.ravel()])]
-    chain += [("Max", [spaces.action_low.ravel()]), ("Min", [spaces.action_high.ravel()])]
-    return [
-        ("Gather", [np.arange(spaces.obs_dim)]),
-        *((name, [np.asarray(constant, np.float32) for constant in constants]) for name, constants in chain),
-        ("Reshape", [np.array([-1, *spaces.action_low.shape])]),
-    ]
+def policy_operations(actor: Actor, spaces: Spaces) -> list[Operation]:
+    """The whole policy, by following its own code. The last operation gives the action."""
+    obs: Any = Traced(np.zeros((1, spaces.full_obs_dim), np.float32))
+    action = actor.act(obs[..., : spaces.obs_dim]) * spaces.action_radius.ravel() + spaces.action_centre.ravel()
+    action = np.minimum(np.maximum(action, spaces.action_low.ravel()), spaces.action_high.ravel())
+    return action.reshape(*spaces.action_low.shape).operations
 
 
 def write_onnx(path: Path, operations: list[Operation], spaces: Spaces) -> None:
     from onnx import TensorProto, helper, numpy_helper
 
     values = ["obs", *(f"value_{index}" for index in range(1, len(operations))), "action"]
-    nodes, constants = [], []
-    for index, (name, arrays) in enumerate(operations):
-        own = [numpy_helper.from_array(array, f"constant_{index}") for array in arrays]
-        attributes: dict[str, Any] = {"axis": 1} if name == "Gather" else {}
-        nodes.append(helper.make_node(name, [values[index], *(c.name for c in own)], [values[index + 1]], **attributes))
-        constants += own
+    nodes: list[Any] = []
+    constants: list[Any] = []
+    for index, (operator, inputs) in enumerate(operations):
+        names = []
+        for each in inputs:
+            if isinstance(each, np.ndarray):
+                constants.append(numpy_helper.from_array(each, f"constant_{len(constants)}"))
+            names.append(constants[-1].name if isinstance(each, np.ndarray) else values[each])
+        attributes: dict[str, Any] = {"axis": -1} if operator in ("Gather", "Hardmax") else {}
+        nodes.append(helper.make_node(operator, names, [values[index + 1]], **attributes))
     obs = helper.make_tensor_value_info("obs", TensorProto.FLOAT, ["batch", spaces.full_obs_dim])
     action = helper.make_tensor_value_info("action", TensorProto.FLOAT, ["batch", *spaces.action_low.shape])
     graph = helper.make_graph(nodes, "policy", [obs], [action], constants)
@@ -58,15 +50,24 @@ def write_saved_model(path: Path, operations: list[Operation], spaces: Spaces) -
     from mbpo_tf.networks.backend import Tensor, silenced, tf
 
     operators = {
-        "Gather": lambda x, indices: tf.gather(x, indices, axis=1),
+        "Gather": lambda x, indices: tf.gather(x, indices, axis=-1),
+        "Hardmax": lambda x: tf.one_hot(tf.argmax(x, axis=-1), x.shape[-1]),
         **{"Sub": tf.subtract, "Div": tf.divide, "Mul": tf.multiply, "Add": tf.add, "MatMul": tf.matmul},
-        **{"Max": tf.maximum, "Min": tf.minimum, "Relu": tf.nn.relu, "Tanh": tf.tanh, "Reshape": tf.reshape},
+        **{
+            "Max": tf.maximum,
+            "Min": tf.minimum,
+            "Exp": tf.exp,
+            "Sqrt": tf.sqrt,
+            "Tanh": tf.tanh,
+            "Reshape": tf.reshape,
+        },
     }
 
     def act(obs: Tensor) -> Tensor:
-        for name, constants in operations:
-            obs = operators[name](obs, *constants)
-        return obs
+        values = [obs]
+        for operator, inputs in operations:
+            values.append(operators[operator](*(x if isinstance(x, np.ndarray) else values[x] for x in inputs)))
+        return values[-1]
 
     signature = [tf.TensorSpec((None, spaces.full_obs_dim), tf.float32, name="obs")]
     module = tf.Module()

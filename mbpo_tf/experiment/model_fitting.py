@@ -14,7 +14,7 @@ from mbpo_tf.envs.making import make_env
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
 from mbpo_tf.errors import InputError, NonFiniteError, TrainingError
-from mbpo_tf.experiment.dataset_loading import read_dataset, spaces_of, warn_of_notes
+from mbpo_tf.experiment.dataset_loading import check_has_rows, read_dataset, spaces_of, warn_of_notes
 from mbpo_tf.experiment.model_sources import check_fit, read_any_model
 from mbpo_tf.experiment.resources import check_memory, default_threads, memory_need
 from mbpo_tf.storage import State, make_folder
@@ -53,9 +53,9 @@ def fit_model(
 def _from_run(run: str, overrides: Sequence[str]) -> _Material:
     folder = RunFolder.existing(run)
     config = load_config(folder.config, overrides)
-    state = read_checkpoint(folder.checkpoint)
-    if state is None or state["collector"]["env_steps"] < 2:
-        raise InputError(f"The run in {folder.path} has saved no data yet. Let it finish its first epoch.")
+    state = check_has_rows(folder, read_checkpoint(folder.checkpoint))
+    if state["env_steps"] < 2:
+        raise InputError(f"The run in {folder.path} has saved only one row. Let it finish its first epoch.")
     task = state["task"]
     spaces = Spaces.from_state(task["spaces"])
     layout = RowLayout(spaces.obs_dim, spaces.act_dim)

@@ -70,7 +70,7 @@ class Pretrained:
         from mbpo_tf.dynamics.terminal_model import TerminalModel
 
         # Only the built-in rules: a model file from someone else does not get to name a function to call.
-        termination = choose_rules(EnvConfig(), self.task).termination
+        termination = choose_rules(EnvConfig(), self.spaces, self.task).termination
         if termination is None and self.saved.termination:
             termination = TerminalModel(self.spaces.obs_dim)
             termination.restore(self.saved.termination)

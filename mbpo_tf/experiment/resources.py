@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from mbpo_tf.config.readers import is_read
 from mbpo_tf.config.schema import Config
 from mbpo_tf.data.rows import RowLayout
 from mbpo_tf.errors import InputError
-from mbpo_tf.training.schedule import UpdateSchedule, largest_model_pool
+from mbpo_tf.training.schedule import UpdateSchedule, largest_model_pool, offline_block
 from mbpo_tf.version import __version__
 
 # The most that has been measured to help; see docs/benchmarks.md.
@@ -33,21 +34,26 @@ class MemoryNeed(NamedTuple):
         return LIBRARY_BYTES + sum(self)
 
 
-def real_pool_rows(config: Config) -> int:
-    return min(config.real_pool_size, config.steps)
+def real_pool_rows(config: Config, dataset_rows: int) -> int:
+    return dataset_rows + min(config.real_pool_size, config.steps)
 
 
-def memory_need(config: Config, layout: RowLayout, fits_model: bool) -> MemoryNeed:
+def memory_need(config: Config, layout: RowLayout, fits_model: bool, dataset_rows: int = 0) -> MemoryNeed:
     """Bytes, with the pools at their largest."""
     agent, model, inputs = config.agent, config.model, layout.obs_dim + layout.act_dim
     floats = _training_floats(agent.num_critics + 1, (inputs, *agent.hidden), agent.batch_size)
-    floats += 3 * UpdateSchedule(agent).slots * agent.critic_groups * agent.batch_size * layout.width
+    real_rows, slots = real_pool_rows(config, dataset_rows), max(UpdateSchedule(agent).slots, offline_block(config))
+    if is_read("cql", config.algo) and not config.cql.online:
+        floats += _training_floats(agent.num_critics, agent.hidden, 3 * config.cql.samples * agent.batch_size)
+    if is_read("vae", config.algo):
+        floats += _training_floats(2, (inputs, *config.vae.hidden), config.bear.samples * agent.batch_size)
+    floats += 3 * slots * agent.critic_groups * agent.batch_size * layout.width
     if fits_model:
         sizes = (inputs, *[model.hidden_dim] * model.hidden_layers)
         floats += _training_floats(model.num_networks, sizes, model.batch_size)
-        floats += real_pool_rows(config) * (3 * layout.width + 6 * model.num_networks)  # a refit's copies and orders
+        floats += real_rows * (3 * layout.width + 6 * model.num_networks)  # a refit's copies and orders
     row = 4 * layout.width
-    return MemoryNeed(row * real_pool_rows(config), row * largest_model_pool(config), 4 * floats)
+    return MemoryNeed(row * (real_rows + 2 * dataset_rows), row * largest_model_pool(config), 4 * floats)
 
 
 def _training_floats(members: int, sizes: tuple[int, ...], batch_size: int) -> int:
@@ -65,7 +71,7 @@ def check_memory(need: MemoryNeed) -> None:
         return
     part, remedy = {
         need.networks: ("the networks and batches", "agent.hidden, model.hidden_dim or the batch sizes"),
-        need.real_pool: ("the real pool", "real_pool_size"),
+        need.real_pool: ("the real pool", "real_pool_size, or the dataset's size"),
         need.model_pool: ("the model pool", "rollout.batch_size, rollout.retain_epochs or rollout.schedule's lengths"),
     }[max(need)]
     raise InputError(

@@ -18,6 +18,7 @@ from mbpo_tf.experiment.folders import new_run, old_run
 from mbpo_tf.experiment.plan import EnvFactory, Plan, warn_of_pitfalls
 from mbpo_tf.training.metrics_log import Row
 from mbpo_tf.training.run_folder import RunFolder
+from mbpo_tf.training.schedule import describe_position
 from mbpo_tf.training.stopping import StopRequest
 from mbpo_tf.training.wandb_log import wandb_callbacks
 
@@ -47,7 +48,7 @@ def train(
     env_factory: EnvFactory | None = None,
     max_time: float | None = None,
 ) -> Result:
-    """Start a run and train it to `config.steps`.
+    """Start a run and train it through its `offline_updates` and `steps`.
 
     Each callback gets each new row of metrics, after that epoch's checkpoint and policy are on disk. `env_factory`
     makes a new gymnasium environment at each call, in place of `config.env.id`. On SIGINT, SIGTERM, SIGUSR1, or after
@@ -61,11 +62,13 @@ def resume(
     callbacks: Iterable[Callback] = (),
     *,
     steps: int | None = None,
+    offline_updates: int | None = None,
     env_factory: EnvFactory | None = None,
     max_time: float | None = None,
 ) -> Result:
-    """Go on with the run in the folder `path`, to its own total of real steps or to `steps`. Otherwise as `train`."""
-    return run(old_run(path, steps, None, env_factory), callbacks, max_time, Watcher())
+    """Go on with the run in the folder `path`, to its own totals or to those given. Otherwise as `train`."""
+    totals = {"steps": steps, "offline_updates": offline_updates}
+    return run(old_run(path, totals, env_factory), callbacks, max_time, Watcher())
 
 
 class Watcher:
@@ -73,9 +76,9 @@ class Watcher:
 
     def planned(self, plan: Plan, folder: RunFolder) -> None: ...
 
-    def started(self, env_steps: int, rows: list[Row]) -> None: ...
+    def started(self, position: int, rows: list[Row]) -> None: ...
 
-    def advanced(self, env_steps: int, phase: str) -> None: ...
+    def advanced(self, position: int, phase: str) -> None: ...
 
 
 def run(
@@ -92,7 +95,9 @@ def run(
             with wandb_callbacks(plan.config, folder) as loggers:
                 listeners = [*loggers, *([callbacks] if callable(callbacks) else callbacks)]
                 rows = _drive(plan, folder, listeners, stop, watcher)
-            folder.update_record(status="finished", env_steps=plan.config.steps)
+            folder.update_record(
+                status="finished", env_steps=plan.config.steps, offline_updates=plan.config.offline_updates
+            )
         except BaseException as error:
             _record_and_raise(error, folder)
     return Result(folder.path, rows)
@@ -105,13 +110,14 @@ def _drive(plan: Plan, folder: RunFolder, callbacks: list[Callback], stop: StopR
 
     loop = build_loop(plan)
     recorder = Recorder(folder, loop, plan.task_state(), (plan.pretrained.env_steps or 0) if plan.pretrained else 0)
-    watcher.started(loop.env_steps, recorder.log.rows)
+    watcher.started(loop.position, recorder.log.rows)
     try:
         _advance(loop, recorder, folder, callbacks, stop, watcher)
     except NonFiniteError as error:
-        kept = f"The checkpoint of step {recorder.saved_at} is kept" if recorder.saved_at else "Nothing was saved yet"
+        saved_at = describe_position(plan.config, recorder.saved_at)
+        kept = f"The checkpoint of {saved_at} is kept" if recorder.saved_at else "Nothing was saved yet"
         raise TrainingError(
-            f"{error} became non-finite at step {loop.env_steps}. {kept}. "
+            f"{error} became non-finite at {loop.where}. {kept}. "
             "Start again with lower learning rates, smaller rewards or agent.critic_layer_norm=true."
         ) from None
     return recorder.log.rows
@@ -127,22 +133,22 @@ def _advance(
 ) -> None:
     try:
         for phase, row in loop.slices(cancelled=lambda: stop.reason is not None):
-            watcher.advanced(loop.env_steps, phase)
+            watcher.advanced(loop.position, phase)
             if phase in ("model_fit", "rollouts"):
                 recorder.after_imagining()
             if row:
                 recorder.save(row)
                 for callback in callbacks:
                     callback(dict(row))
-            if stop.reason and loop.logged_at < loop.config.steps:
+            if stop.reason and loop.logged_at < loop.config.length:
                 if not row:
                     recorder.save()
-                message = f"Stopped by {stop.reason} at step {loop.env_steps}, and saved. {_how_to_resume(folder)}"
+                message = f"Stopped by {stop.reason} at {loop.where}, and saved. {_how_to_resume(folder)}"
                 raise Interrupted(message, folder.path)
     except EnvironmentFault as error:
         recorder.save()  # raises in turn if the real cause was a policy with non-finite weights
         raise TrainingError(
-            f"{error} after step {loop.env_steps}. The run is saved; mend the environment. {_how_to_resume(folder)}"
+            f"{error} after {loop.where}. The run is saved; mend the environment. {_how_to_resume(folder)}"
         ) from error.__cause__
 
 

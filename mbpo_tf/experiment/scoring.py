@@ -12,6 +12,7 @@ from mbpo_tf.experiment.policy_task import choose_env, policy_spaces
 from mbpo_tf.experiment.video import prepare_rendering, record
 from mbpo_tf.seeding import Stream, integer_seed
 from mbpo_tf.training.evaluation import evaluate, step_limit
+from mbpo_tf.training.metrics_log import position_of
 from mbpo_tf.training.policy import read_policy
 
 
@@ -24,10 +25,12 @@ def score_policy(
     video: Path | None = None,
 ) -> dict[str, Any]:
     """Deterministic episodes on the policy's own task, or on `env_id`."""
-    actor, trained_on, env_steps = read_policy(run_or_file)
+    actor, trained_on, clock = read_policy(run_or_file)
     env_id, kwargs = choose_env(trained_on, env_id)
     if env_id is None:
-        raise InputError("This policy got its environment from Python. Name a registered one with --env.")
+        raise InputError(
+            "This policy was trained on a dataset alone, or on an environment from Python. Name a task with --env."
+        )
 
     if video:
         prepare_rendering(video)
@@ -36,7 +39,7 @@ def score_policy(
     with closing(Task(make_env(env_id, kwargs))) as task:
         task.spaces = policy_spaces(trained_on, task)
         if video:
-            first_episode = integer_seed(seed, Stream.EVALUATION, env_steps, 0)
+            first_episode = integer_seed(seed, Stream.EVALUATION, position_of(clock), 0)
             record(video, task, actor, first_episode, step_limit(task, max_steps))
-        scores = evaluate(task, actor, episodes, seed=seed, env_steps=env_steps, max_steps=max_steps)
-        return {"env": task.name, "env_steps": env_steps, "episodes": episodes, **(scores or {})}
+        scores = evaluate(task, actor, episodes, seed=seed, position=position_of(clock), max_steps=max_steps)
+        return {"env": task.name, **clock, "episodes": episodes, **(scores or {})}

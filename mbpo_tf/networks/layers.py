@@ -5,13 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from mbpo_tf.data.scaling import STANDARDISED_LIMIT, mean_and_std
+from mbpo_tf.data.scaling import LAYER_NORM_EPSILON, STANDARDISED_LIMIT, mean_and_std
 from mbpo_tf.networks.backend import Tensor, keras, tf
 
 # (rng, shape [..., fan_in, fan_out]) -> weights
 Initializer = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
-
-LAYER_NORM_EPSILON = 1e-5
 
 
 def glorot_uniform(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -49,7 +47,9 @@ class MLP(keras.Layer):
         initializer: Initializer = glorot_uniform,
         layer_norm: bool = False,
         dropout: float = 0.0,
+        head_scale: float | None = None,
     ) -> None:
+        """With `head_scale`, the last layer starts uniform in ± that."""
         super().__init__(name=name, dtype="float32")
         self._activation = activation
         self._dropout = dropout
@@ -57,9 +57,12 @@ class MLP(keras.Layer):
         self.kernels, self.biases, self._gains, self._shifts = [], [], [], []
         for index, (fan_in, fan_out) in enumerate(pairwise(sizes)):
             row = np.zeros((*stack, 1, fan_out))
-            self.kernels.append(new_weight(self, f"kernel_{index}", initializer(rng, (*stack, fan_in, fan_out))))
-            self.biases.append(new_weight(self, f"bias_{index}", row))
-            if layer_norm and index < len(sizes) - 2:
+            kernel, bias, is_head = initializer(rng, (*stack, fan_in, fan_out)), row, index == len(sizes) - 2
+            if is_head and head_scale:
+                kernel, bias = (rng.uniform(-head_scale, head_scale, each.shape) for each in (kernel, bias))
+            self.kernels.append(new_weight(self, f"kernel_{index}", kernel))
+            self.biases.append(new_weight(self, f"bias_{index}", bias))
+            if layer_norm and not is_head:
                 self._gains.append(new_weight(self, f"gain_{index}", row + 1))
                 self._shifts.append(new_weight(self, f"shift_{index}", row))
         self.built = True
@@ -81,6 +84,13 @@ class MLP(keras.Layer):
                 x = _layer_normalised(x) * chosen(self._gains[index]) + chosen(self._shifts[index])
             x = self._activation(x)
         return x
+
+
+def mish(x: Tensor) -> Tensor:
+    """x·tanh(softplus x), written with one exponential."""
+    e = tf.exp(tf.minimum(x, 20))
+    n = e * (e + 2)
+    return x * (n / (n + 2))
 
 
 def _layer_normalised(x: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mbpo_tf.networks.backend import Tensor, tf
 
 
-def _same_shape(*tensors: Tensor) -> None:
+def same_shape(*tensors: Tensor) -> None:
     """[B] against [B, 1] would broadcast to [B, B] without complaint."""
     shapes = {tuple(tensor.shape) for tensor in tensors}
     if len(shapes) > 1:
@@ -15,25 +15,25 @@ def _same_shape(*tensors: Tensor) -> None:
 def soft_value(target_q: Tensor, log_prob: Tensor, alpha: Tensor) -> Tensor:
     """min over M of Q̄(s′, a′) − α log π(a′|s′): [M, B], [B] -> [B] (Chen et al. 2021, algorithm 1)."""
     lowest = tf.reduce_min(target_q, axis=0)
-    _same_shape(lowest, log_prob)
+    same_shape(lowest, log_prob)
     return lowest - alpha * log_prob
 
 
 def td_target(reward: Tensor, terminal: Tensor, next_value: Tensor, discount: float) -> Tensor:
     """y = r + γ (1 − d) V(s′), without gradient. All [B]."""
-    _same_shape(reward, terminal, next_value)
+    same_shape(reward, terminal, next_value)
     return tf.stop_gradient(reward + discount * (1 - terminal) * next_value)
 
 
-def critic_loss(q: Tensor, target: Tensor) -> Tensor:
-    """Σ over critics of ½·MSE. Both [N, B] (Haarnoja et al. 2018, equation 5)."""
-    _same_shape(q, target)
-    return 0.5 * tf.reduce_sum(tf.reduce_mean(tf.square(q - target), axis=-1))
+def td_losses(q: Tensor, target: Tensor, weights: Tensor) -> Tensor:
+    """Each critic's weighted mean squared error: all [N, B] -> [N]."""
+    same_shape(q, target, weights)
+    return tf.reduce_mean(weights * tf.square(q - target), axis=-1)
 
 
 def actor_loss(log_prob: Tensor, q: Tensor, log_prior: Tensor, alpha: Tensor) -> Tensor:
     """mean(α log π − Q − log prior). All [B] (Haarnoja et al. 2018, equation 7)."""
-    _same_shape(log_prob, q, log_prior)
+    same_shape(log_prob, q, log_prior)
     return tf.reduce_mean(alpha * log_prob - q - log_prior)
 
 
@@ -49,7 +49,7 @@ def bounded_log_variance(raw: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 def gaussian_loss(mean: Tensor, log_variance: Tensor, target: Tensor) -> Tensor:
     """Σ over members of mean(error²·e^(−v) + v). All [E, B, D]."""
-    _same_shape(mean, log_variance, target)
+    same_shape(mean, log_variance, target)
     return tf.reduce_sum(tf.reduce_mean(tf.square(mean - target) * tf.exp(-log_variance) + log_variance, axis=(1, 2)))
 
 

@@ -8,15 +8,22 @@ from mbpo_tf.seeding import Stream, integer_seed
 
 
 class Noise:
-    def __init__(self, seed: int) -> None:
+    """The draws of one update, which is number `step` of its kind."""
+
+    def __init__(self, seed: int, step: Tensor) -> None:
         self._seed = seed
+        self._step = step
 
-    def seed(self, purpose: str, step: Tensor) -> Tensor:
+    def seed(self, purpose: str) -> Tensor:
         """A seed [2] for TensorFlow's stateless random functions."""
-        return tf.stack([integer_seed(self._seed, Stream.AGENT_NOISE, zlib.crc32(purpose.encode())), step])
+        return tf.stack([integer_seed(self._seed, Stream.AGENT_NOISE, zlib.crc32(purpose.encode())), self._step])
 
-    def normal(self, purpose: str, step: Tensor, shape: Sequence[int]) -> Tensor:
-        return tf.random.stateless_normal(shape, self.seed(purpose, step))
+    def normal(self, purpose: str, shape: Sequence[int]) -> Tensor:
+        return tf.random.stateless_normal(shape, self.seed(purpose))
+
+    def uniform(self, purpose: str, shape: Sequence[int]) -> Tensor:
+        """In [-1, 1]."""
+        return tf.random.stateless_uniform(shape, self.seed(purpose), -1, 1)
 
 
 def random_subset(seed: Tensor, total: int, size: int) -> Tensor | None:

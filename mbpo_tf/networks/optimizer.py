@@ -1,26 +1,42 @@
 """The optimiser step, and Polyak averaging."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from mbpo_tf.config.algorithm_sections import OptimizerConfig
 from mbpo_tf.networks.backend import Tensor, keras, tf
+
+_PLAIN_ADAM = OptimizerConfig()
 
 
 class Optimizer:
-    """Adam, bound to the variables that it trains. Its slots exist from the start, so they can be restored."""
+    """Bound to the variables that it trains. Its slots exist from the start, so they can be restored."""
 
-    def __init__(self, trained: Sequence[keras.Variable], learning_rate: float) -> None:
+    def __init__(
+        self, trained: Sequence[keras.Variable], learning_rate: float, config: OptimizerConfig = _PLAIN_ADAM
+    ) -> None:
         self._trained = list(trained)
-        self._adam = keras.optimizers.Adam(learning_rate, epsilon=1e-8, name="adam")
-        self._adam.build(self._trained)
+        self._config = config
+        rate = _schedule(learning_rate, config)
+        if config.kind == "adam":
+            self._keras = keras.optimizers.Adam(rate, epsilon=1e-8, name="adam")
+        else:
+            self._keras = keras.optimizers.SGD(rate, float(config.momentum), name="sgd")
+        self._keras.build(self._trained)
 
     @property
     def variables(self) -> list[keras.Variable]:
         """Its state. The learning rate is not part of it: that belongs to the config."""
-        return [variable for variable in self._adam.variables if variable.name != "learning_rate"]
+        return [variable for variable in self._keras.variables if variable.name != "learning_rate"]
 
     @property
     def steps(self) -> Tensor:
-        return tf.cast(self._adam.iterations.value, tf.int32)
+        return tf.cast(self._keras.iterations.value, tf.int32)
+
+    @property
+    def learning_rate(self) -> Tensor:
+        """Of the next step."""
+        return tf.convert_to_tensor(self._keras.learning_rate, tf.float32)
 
     def tape(self) -> tf.GradientTape:
         """A tape that records only what this optimiser trains."""
@@ -28,9 +44,27 @@ class Optimizer:
 
     def step(self, tape: tf.GradientTape, loss: Tensor) -> Tensor:
         """Descend on `loss`. Returns the gradient's norm, which XLA does not compute unless it is used."""
-        gradients = tape.gradient(loss, [variable.value for variable in self._trained])
-        self._adam.apply(gradients)
-        return tf.linalg.global_norm(gradients)
+        config, values = self._config, [variable.value for variable in self._trained]
+        gradients = tape.gradient(loss, values)
+        norm = tf.linalg.global_norm(gradients)
+        if config.clip == "norm":
+            gradients = tf.clip_by_global_norm(gradients, config.clip_at, norm)[0]
+        if config.clip == "value":
+            gradients = [tf.clip_by_value(gradient, -config.clip_at, config.clip_at) for gradient in gradients]
+        if config.weight_decay:
+            gradients = [each + config.weight_decay * value for each, value in zip(gradients, values, strict=True)]
+        self._keras.apply(gradients)
+        return norm
+
+
+def _schedule(rate: float, config: OptimizerConfig) -> Any:
+    if config.schedule == "cosine":
+        return keras.optimizers.schedules.CosineDecay(float(rate), config.decay_updates, alpha=0.01)
+    if config.schedule == "steps":
+        last_steps = [milestone - 1 for milestone in sorted(config.milestones)]
+        rates = [float(rate * config.decay**passed) for passed in range(len(last_steps) + 1)]
+        return keras.optimizers.schedules.PiecewiseConstantDecay(last_steps, rates)
+    return float(rate)
 
 
 class _Tape(tf.GradientTape):

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from mbpo_tf.config.loading import load_config
 from mbpo_tf.config.schema import Config
 from mbpo_tf.errors import InputError
-from mbpo_tf.training.metrics_log import Row, read_metrics
+from mbpo_tf.training.metrics_log import Row, position_of, read_metrics
 from mbpo_tf.training.run_folder import RunFolder
 
 # `waiting`: a sweep has yet to start it. `killed`: it died without saying so. `unreadable`: damaged, or too new.
@@ -24,8 +24,8 @@ class Run:
     config: Config | None = None
     """None only if it is unreadable."""
     rows: list[Row] = field(default_factory=list)
-    saved_steps: int = 0
-    """The real step of its checkpoint, which may lie past its last row."""
+    saved_at: int = 0
+    """The position of its checkpoint, which may lie past its last row."""
 
 
 def find_runs(root: str | os.PathLike[str]) -> list[Path]:
@@ -56,6 +56,6 @@ def read_run(path: Path) -> Run:
         if status not in get_args(Status):
             raise InputError(f"{folder.record} has the unknown status {status!r}. Delete it, and resume the run.")
         config, rows = load_config(folder.config), read_metrics(folder.metrics)
-        return Run(path, status, record.get("message"), config, rows, record.get("env_steps", 0))
+        return Run(path, status, record.get("message"), config, rows, position_of(record))
     except (InputError, OSError) as error:
         return Run(path, "unreadable", str(error))

@@ -66,7 +66,7 @@ def assign_folders(points: Sequence[Point], out: Path) -> list[Entry]:
         for index, (_, config) in enumerate(points):
             for run in unclaimed.get(_identity(config), []):
                 has_same_end = run.config is not None and run.config.steps == config.steps
-                if index not in claimed and (has_same_end if exact else run.saved_steps <= config.steps):
+                if index not in claimed and (has_same_end if exact else run.saved_at <= config.length):
                     claimed[index] = run
                     unclaimed[_identity(config)].remove(run)
                     break
@@ -102,7 +102,7 @@ def sweep_lock(out: Path, entries: Sequence[Entry]) -> Iterator[None]:
 def enqueue(entry: Entry, threads: int) -> None:
     """Make the folder a run that is waiting to be resumed, which is all that a launcher needs to know."""
     # A run that has begun keeps its threads, since its rounding may depend on them.
-    began_with = entry.earlier and entry.earlier.saved_steps and entry.earlier.config and entry.earlier.config.threads
+    began_with = entry.earlier and entry.earlier.saved_at and entry.earlier.config and entry.earlier.config.threads
     config = revise(entry.point.config, {"threads": began_with or entry.point.config.threads or threads})
     folder = RunFolder(entry.path)
     with folder.locked():

@@ -16,8 +16,10 @@ class Averages:
         """Count each value, or each element of an array, under `prefix/name`."""
         for name, value in values.items():
             total, count = self._sums_and_counts.get(f"{prefix}/{name}", (0.0, 0))
-            array = np.asarray(value, dtype=np.float64)
-            self._sums_and_counts[f"{prefix}/{name}"] = (total + float(array.sum()), count + array.size)
+            numbers = np.asarray(value).ravel().tolist()
+            for number in numbers:  # one by one, so that the sum does not depend on where a run was cut
+                total += number
+            self._sums_and_counts[f"{prefix}/{name}"] = (total, count + len(numbers))
 
     def means(self) -> dict[str, float]:
         return {name: total / count for name, (total, count) in sorted(self._sums_and_counts.items()) if count}

@@ -31,10 +31,13 @@ class Segment(NamedTuple):
 
 
 class PoolFiles:
+    """Keeps the rows that are added from now on. A dataset's are in the pool already, and in a file of their own."""
+
     def __init__(self, folder: Path, name: str, pool: Pool) -> None:
         self._folder = folder
         self._name = name
         self._pool = pool
+        self._given = pool.end
         self._segments: list[Segment] = []
 
     def paths(self) -> set[Path]:
@@ -46,7 +49,7 @@ class PoolFiles:
     def write(self, whole_segments_only: bool) -> None:
         pool = self._pool
         size = max(SEGMENT_BYTES // (4 * pool.layout.width), 1)
-        start = max(self._segments[-1].stop if self._segments else 0, pool.first)
+        start = max(self._segments[-1].stop if self._segments else self._given, pool.first)
         while pool.end - start >= (size if whole_segments_only else 1):
             rows = pool.rows(start, start + size)
             segment = Segment(start, start + len(rows), zlib.crc32(rows.data))
@@ -65,9 +68,10 @@ class PoolFiles:
 
     def restore(self, state: State) -> None:
         self._segments = [Segment(*segment) for segment in state["segments"]]
-        self._pool.restart_at(state["first"])
+        if state["first"] > self._pool.end:
+            self._pool.restart_at(state["first"])
         for segment in self._segments:
-            self._pool.add(self._read(segment)[max(state["first"] - segment.start, 0) :])
+            self._pool.add(self._read(segment)[self._pool.end - segment.start :])
 
     def _read(self, segment: Segment) -> np.ndarray:
         path = self._path(segment)
@@ -120,8 +124,10 @@ def read_checkpoint(folder: Path) -> State | None:
 
 
 def read_real_pool(folder: Path, state: State, layout: RowLayout) -> Pool:
-    """A run's real rows, without touching its files."""
+    """The real rows that a run collected itself, of which there must be some, without touching its files."""
     saved = state["pools"]["real"]
-    pool = Pool(layout, state["collector"]["env_steps"] - saved["first"])
+    first, end = max(saved["first"], saved["segments"][0][0]), saved["segments"][-1][1]
+    pool = Pool(layout, end - first)
+    pool.restart_at(first)
     PoolFiles(folder, "real", pool).restore(saved)
     return pool

@@ -30,13 +30,14 @@ class Collector:
         self._return = 0.0
 
     def step(self, actor: Actor | None) -> dict[str, float]:
-        """One step with a sampled action, or a uniform one without an actor. Returns a finished episode's metrics."""
+        """One step with a sampled action, or a uniform one without an actor. Returns the step's metrics."""
         if self._obs is None:
             self._obs, self._actions, self._return = self._reset(), [], 0.0
         rng = generator(self._seed, Stream.ACTION, self.env_steps)
         action = actor.act(self._obs, rng) if actor else self.task.spaces.random_action(rng)
         if not np.isfinite(action).all():
             raise NonFiniteError("the policy's action")
+        metrics = {"action_noise": float(np.linalg.norm(action - actor.act(self._obs)))} if actor else {}
         next_obs, reward, terminated, truncated = self.task.step(action)
 
         timeout = truncated and not terminated
@@ -47,9 +48,9 @@ class Collector:
         self._actions.append(action)
         self._return += reward
         if not (terminated or truncated):
-            return {}
+            return metrics
         self._end_episode()
-        return {"return_mean": self._return, "length_mean": len(self._actions)}
+        return metrics | {"return_mean": self._return, "length_mean": len(self._actions)}
 
     def _reset(self) -> np.ndarray:
         return self.task.reset(integer_seed(self._seed, Stream.EPISODE, self.episodes))

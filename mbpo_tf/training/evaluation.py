@@ -19,16 +19,16 @@ def evaluate(
     task: Task,
     actor: Actor,
     episodes: int,
+    cancelled: Callable[[], bool] = lambda: False,
     *,
     seed: int,
-    env_steps: int,
+    position: int,
     max_steps: int | None = None,
-    cancelled: Callable[[], bool] = lambda: False,
 ) -> dict[str, float | None] | None:
-    """The episodes' return and length, or None if cancelled. The same `seed` and `env_steps` give the same starts."""
+    """The episodes' return and length, or None if cancelled. The same `seed` and `position` give the same starts."""
     returns, lengths = [], []
     for episode in range(episodes):
-        obs = task.reset(integer_seed(seed, Stream.EVALUATION, env_steps, episode))
+        obs = task.reset(integer_seed(seed, Stream.EVALUATION, position, episode))
         rewards = []
         for _ in range(step_limit(task, max_steps)):
             if cancelled():

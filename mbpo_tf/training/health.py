@@ -1,7 +1,5 @@
 """Noticing that a run has diverged."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from mbpo_tf.errors import NonFiniteError
@@ -9,14 +7,6 @@ from mbpo_tf.storage import State, named_arrays
 
 # Early in training, values overshoot the bound by a little and come back.
 Q_WARNING_FACTOR = 3
-
-
-def check_updates(metrics: Mapping[str, np.ndarray]) -> None:
-    """Name the metric that went bad first, since the others follow from it. Values are masked arrays [K]."""
-    bad = ~np.isfinite([np.ma.filled(values, 0) for values in metrics.values()])
-    if bad.any():
-        _, metric = np.argwhere(bad.T)[0]
-        raise NonFiniteError(f"agent/{list(metrics)[metric]}")
 
 
 def check_state(state: State) -> None:

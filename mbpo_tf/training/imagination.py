@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mbpo_tf.agents.interface import Agent
+from mbpo_tf.agents.agent import Agent
 from mbpo_tf.config.schema import Config
 from mbpo_tf.data.pool import Pool
 from mbpo_tf.dynamics.audit import audit
@@ -28,7 +28,7 @@ VARIANCE_ROWS = 10_000
 
 @dataclass
 class Imagination:
-    """While `is_due(t)`, call `advance(t)`. Its state can be saved between any two calls."""
+    """While `is_due(t)`, call `advance(t)`, with any offline updates counted in t. It can be saved between calls."""
 
     config: Config
     rules: Rules
@@ -62,29 +62,30 @@ class Imagination:
             self._roll_out(t // self.config.epoch_length)
             return "rollouts"
         if self._phase == "score":
-            self._begin_point()
+            self._begin_point(t)
         elif fit_metrics := self.fitter.advance(self.real):
             self.metrics |= fit_metrics
             self._phase = "roll_out"
         return "model_fit"
 
-    def _begin_point(self) -> None:
-        config = self.config
+    def _begin_point(self, t: int) -> None:
+        config, real = self.config, self.real
+        has_new_rows = self._points_done == 0 or t > config.offline_updates
         if self._points_done == 0 and config.env.audit:
-            audit(self.rules, self.real.layout.split(self.real.rows()))
-        if self.fitter.is_settled:
+            audit(self.rules, real.layout.split(real.take(real.complete_positions())))
+        if self.fitter.is_settled and has_new_rows:
             self._score_fresh_rows()
         self.metrics["real_ratio"] = self.real_ratio
-        is_fit_point = self._points_done % config.model.fit_every == 0
+        is_fit_point = has_new_rows and self._points_done % config.model.fit_every == 0
         if self.terminal_model and is_fit_point:
             self.metrics |= self.terminal_model.fit(self.real)
         self._phase = "fit" if is_fit_point and not config.model.freeze else "roll_out"
 
     def _score_fresh_rows(self) -> None:
         """The holdout is redrawn from rows that earlier refits trained on. These rows are really new."""
-        real = self.real
-        fresh = real.layout.split(real.rows(start=real.end - self.config.model.train_freq))
-        spaced = real.layout.split(real.take(np.arange(0, len(real), -(-len(real) // VARIANCE_ROWS))))
+        real, positions = self.real, self.real.complete_positions()
+        fresh = real.layout.split(real.take(positions[-self.config.model.train_freq :]))
+        spaced = real.layout.split(real.take(positions[:: -(-len(positions) // VARIANCE_ROWS)]))
         variances = spaced.rewards_and_changes().var(axis=0, dtype=np.float64)
         self.metrics |= trust.fresh_errors(self.model.ensemble, fresh, variances)
         latest = self.metrics["fresh_relative_error"]
@@ -114,6 +115,8 @@ class Imagination:
             "mean_rollout_length": counts["stored"] / counts["started"],
             "non_finite_rows": self.metrics.get("non_finite_rows", 0) + counts["non_finite"],
         }
+        if self.config.rollout.penalty:
+            self.metrics["penalty"] = counts["penalty"] / counts["stored"]
         if self.config.rollout.max_disagreement:
             self.metrics["disputed_share"] = counts["disputed"] / counts["started"]
         self._points_done += 1

@@ -13,6 +13,11 @@ from mbpo_tf.storage import atomic_write
 Row = dict[str, Any]
 
 
+def position_of(row: Mapping[str, Any]) -> int:
+    """Of a row, a record or a checkpoint: its offline updates and real steps together."""
+    return int(row.get("offline_updates") or 0) + row.get("env_steps", 0)
+
+
 def read_metrics(path: Path) -> list[Row]:
     """The rows of a log. A last line that a kill cut short is left out."""
     lines = path.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines() if path.exists() else []
@@ -75,7 +80,7 @@ def _write_events(file: BinaryIO, rows: Sequence[Row], is_new_file: bool) -> Non
         events.append(Event(wall_time=began, session_log=SessionLog(status=SessionLog.START)))
     for row in rows:
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in row.items() if value is not None]
-        events.append(Event(wall_time=began + row["times/total"], step=row["env_steps"], summary=Summary(value=values)))
+        events.append(Event(wall_time=began + row["times/total"], step=position_of(row), summary=Summary(value=values)))
     writer = RecordWriter(file)
     for event in events:
         writer.write(event.SerializeToString())

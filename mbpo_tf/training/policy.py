@@ -29,17 +29,18 @@ class Policy:
         return self._spaces.to_env_action(action)
 
 
-def save_policy(path: Path, actor: Actor, task: State, env_steps: int) -> None:
-    POLICY_FILE.write(path, {"actor": actor.state(), "task": task, "env_steps": env_steps})
+def save_policy(path: Path, actor: Actor, task: State, clock: State) -> None:
+    """`clock` has the `env_steps` and `offline_updates` behind the policy."""
+    POLICY_FILE.write(path, {"actor": actor.state(), "task": task, "clock": clock})
 
 
-def read_policy(run_or_file: str | os.PathLike[str]) -> tuple[Actor, State, int]:
+def read_policy(run_or_file: str | os.PathLike[str]) -> tuple[Actor, State, State]:
     """What `save_policy` was given."""
     folder = RunFolder(run_or_file)
     path = folder.file_of(folder.policy, "policy")
     state = POLICY_FILE.read(path)
     with POLICY_FILE.reading(path):
-        return actor_from_state(state["actor"]), state["task"], state["env_steps"]
+        return actor_from_state(state["actor"]), state["task"], state["clock"]
 
 
 def load_policy(run_or_file: str | os.PathLike[str]) -> Policy:

@@ -11,7 +11,7 @@ from mbpo_tf.training.diagnostics.trajectories import compare_trajectories, plot
 from mbpo_tf.training.health import check_state
 from mbpo_tf.training.imagination import Imagination
 from mbpo_tf.training.loop import Loop
-from mbpo_tf.training.metrics_log import MetricsLog, Row, read_metrics
+from mbpo_tf.training.metrics_log import MetricsLog, Row, position_of, read_metrics
 from mbpo_tf.training.policy import save_policy
 from mbpo_tf.training.run_folder import RunFolder
 from mbpo_tf.training.schedule import is_logged, is_nth_epoch
@@ -28,20 +28,20 @@ class Recorder:
         self._loop = loop
         self._task = task
         self._pretraining_steps = pretraining_steps
-        pools = {"real": loop.collector.pool} | ({"model": loop.imagination.pool} if loop.imagination else {})
+        pools = {"real": loop.real} | ({"model": loop.imagination.pool} if loop.imagination else {})
         self._checkpoints = Checkpoints(folder.checkpoint, pools)
         if state := self._checkpoints.load():
             loop.restore(state)
-        self.saved_at = loop.env_steps
+        self.saved_at = loop.position
         self._fits_seen = loop.imagination.fitter.fits if loop.imagination else 0
 
         # Extending a run also drops the row that marked its old end inside an epoch.
         rows = [
             row
             for row in read_metrics(folder.metrics)
-            if row["env_steps"] <= loop.logged_at and is_logged(loop.config, row["env_steps"])
+            if position_of(row) <= loop.logged_at and is_logged(loop.config, position_of(row))
         ]
-        loop.logged_at = rows[-1]["env_steps"] if rows else 0
+        loop.logged_at = position_of(rows[-1]) if rows else 0
         self.log = MetricsLog(folder.metrics, folder.events, rows)
 
     def after_imagining(self) -> None:
@@ -57,18 +57,19 @@ class Recorder:
         if row:
             self.log.append(row)
             self._save_diagnostics(row["epoch"])
-        save_policy(folder.policy, loop.learner.agent.actor(), self._task, loop.env_steps)
+        clock = {"env_steps": loop.env_steps, "offline_updates": loop.offline_updates}
+        save_policy(folder.policy, loop.learner.agent.actor(), self._task, clock)
         # Half-way through a refit, the members are not yet at their best weights nor ranked.
         if loop.imagination and loop.imagination.fitter.is_settled:
             self._save_model(folder.model, loop.imagination)
         self._checkpoints.save(state)
-        self.saved_at = loop.env_steps
-        folder.update_record(env_steps=loop.env_steps)
+        self.saved_at = loop.position
+        folder.update_record(**clock)
         loop.timer.stamp("checkpoint")
 
     def _save_model(self, path: Path, imagination: Imagination) -> None:
         termination = imagination.terminal_model.state() if imagination.terminal_model else None
-        steps = self._pretraining_steps + (0 if self._loop.config.model.freeze else self._loop.env_steps)
+        steps = self._pretraining_steps + (0 if self._loop.config.model.freeze else self._loop.real.end)
         SavedModel(imagination.model.ensemble.state(), self._task, steps, termination).write(path)
 
     def _save_numbered_model(self) -> None:
@@ -83,15 +84,16 @@ class Recorder:
 
     def _save_diagnostics(self, epoch: int) -> None:
         loop, config, agent = self._loop, self._loop.config, self._loop.learner.agent
-        name = f"step_{loop.env_steps}"
-        if is_nth_epoch(epoch, config.log.exploration_every):
-            rng = generator(config.seed, Stream.EXPLORATION, loop.env_steps)
-            arrays = exploration_arrays(agent, loop.collector.pool, config.agent.critic_groups, rng)
+        name = loop.where.replace(" ", "_")
+        if is_nth_epoch(epoch, config.log.exploration_every) and agent.has_critics:
+            rng = generator(config.seed, Stream.EXPLORATION, loop.position)
+            arrays = exploration_arrays(agent, loop.real, config.agent.critic_groups, rng)
             write_arrays(self._folder.exploration / f"{name}.npz", arrays)
-        if is_nth_epoch(epoch, config.log.trajectory_every) and loop.imagination and loop.imagination.fitter.is_settled:
-            rng = generator(config.seed, Stream.TRAJECTORY, loop.env_steps)
+        is_due = is_nth_epoch(epoch, config.log.trajectory_every)
+        if is_due and loop.eval_task and loop.imagination and loop.imagination.fitter.is_settled:
+            rng = generator(config.seed, Stream.TRAJECTORY, loop.position)
             model, length = loop.imagination.model, config.log.trajectory_length
             arrays = compare_trajectories(loop.eval_task, agent.actor(), model, length, rng)
             write_arrays(self._folder.trajectories / f"{name}.npz", arrays)
-            title = f"{loop.eval_task.name} after {loop.env_steps:,} real steps"
+            title = f"{loop.eval_task.name} at {loop.where}"
             plot_trajectories(self._folder.trajectories / f"{name}.png", arrays, title)

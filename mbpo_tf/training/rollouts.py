@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from mbpo_tf.agents.interface import Agent
+from mbpo_tf.agents.agent import Agent
 from mbpo_tf.config.schema import RolloutConfig
 from mbpo_tf.data.pool import Pool
 from mbpo_tf.data.rows import Batch
@@ -26,18 +26,27 @@ def roll_out(
     rng: np.random.Generator,
     into: Pool,
 ) -> Counter[str]:
-    """Add up to `length` rows from each state in `obs`. Counts the rows `stored`, `non_finite` and `disputed`."""
+    """Add up to `length` rows from each state in `obs`. Counts the rows `stored`, `non_finite` and `disputed`.
+
+    `penalty` in the result is the sum of what was taken off the stored rewards.
+    """
     counts: Counter[str] = Counter()
     limit = DisagreementLimit(config.max_disagreement) if config.max_disagreement else None
     for _ in range(length):
         with np.errstate(invalid="ignore", over="ignore"):
-            action = agent.sample_actions(obs, rng)
+            if config.uniform_actions:
+                action = rng.uniform(-1, 1, (len(obs), into.layout.act_dim)).astype(np.float32)
+            else:
+                action = agent.sample_actions(obs, rng)
             step = model.step(obs, action, rng, deterministic=config.deterministic, disagreement=limit is not None)
-            rows = into.layout.pack(Batch(obs, action, step.reward, step.next_obs, step.terminal, timeout=False))
+            penalty = config.penalty * model.ensemble.uncertainty(obs, action) if config.penalty else np.zeros(len(obs))
+            reward = step.reward - penalty
+            rows = into.layout.pack(Batch(obs, action, reward, step.next_obs, step.terminal, timeout=False))
             finite = np.isfinite(rows).all(axis=1)
             kept = finite & limit.allows(step, finite) if limit else finite
         into.add(rows[kept])
         counts.update(stored=int(kept.sum()), non_finite=int((~finite).sum()), disputed=int((finite & ~kept).sum()))
+        counts["penalty"] += penalty[kept].sum(dtype=np.float64).item()
         obs = step.next_obs[kept & ~step.terminal]
         if not len(obs):
             break

@@ -29,6 +29,7 @@ class RunFolder:
         self.policy = self.path / "policy.npz"
         self.model = self.path / "model.npz"
         self.loaded_model = self.path / "loaded_model.npz"
+        self.loaded_data = self.path / "loaded_data.npz"
         self.numbered_models = self.path / "models"
         self.trajectories = self.path / "trajectories"
         self.exploration = self.path / "exploration"

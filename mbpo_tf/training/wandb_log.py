@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from mbpo_tf.config.loading import dotted_values
 from mbpo_tf.config.schema import Config
 from mbpo_tf.errors import one_line
-from mbpo_tf.training.metrics_log import Row
+from mbpo_tf.training.metrics_log import Row, position_of
 from mbpo_tf.training.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
@@ -39,4 +39,4 @@ def wandb_callbacks(config: Config, folder: RunFolder) -> Iterator[list[Callable
         yield []
         return
     with run:
-        yield [lambda row: run.log(row, step=row["env_steps"], commit=True)]
+        yield [lambda row: run.log(row, step=position_of(row), commit=True)]

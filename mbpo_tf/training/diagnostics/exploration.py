@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mbpo_tf.agents.interface import Agent
+from mbpo_tf.agents.agent import Agent
 from mbpo_tf.data.pool import Pool
 
 STATES = 3000
@@ -14,10 +14,11 @@ def exploration_arrays(agent: Agent, pool: Pool, groups: int, rng: np.random.Gen
     obs = pool.layout.split(pool.take(rng.choice(len(pool), min(STATES, len(pool)), replace=False))).obs
     repeated = obs.repeat(ACTIONS_PER_STATE, axis=0)
     q = agent.q_values(repeated, agent.sample_actions(repeated, rng)).reshape(groups, -1, len(obs), ACTIONS_PER_STATE)
+    stds = agent.action_stds(obs)
     return {
         "observations": obs,
         "q_std": q.std(axis=(0, 1)).mean(axis=-1),
         "q_std_within_groups": q.std(axis=1).mean(axis=(0, -1)),
         "q_std_across_groups": q.mean(axis=1).std(axis=0).mean(axis=-1),
-        "policy_std_product": agent.action_stds(obs).prod(axis=-1, dtype=np.float64),
+        **({} if stds is None else {"policy_std_product": stds.prod(axis=-1, dtype=np.float64)}),
     }

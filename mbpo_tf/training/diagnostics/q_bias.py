@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mbpo_tf.agents.interface import Agent
+from mbpo_tf.agents.agent import Agent
 from mbpo_tf.config.schema import AgentConfig
 from mbpo_tf.envs.task import EnvironmentFault, Task
 

@@ -1,0 +1,1 @@
+"""The networks and steps that algorithms share. Their observations are standardised already."""

@@ -1,0 +1,46 @@
+"""The kinds of value that config keys take, and the base of every section."""
+
+from contextlib import suppress
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+def _numeric(value: Any) -> Any:
+    """Refuse a boolean, and read a quoted `1e5` like a bare one."""
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    if isinstance(value, str) and "e" in value.lower():
+        with suppress(ValueError):
+            return float(value)
+    return value
+
+
+def _listed(value: Any) -> Any:
+    """Let `256,256` and a lone `256` stand for lists."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    return [value] if isinstance(value, int | float) else value
+
+
+def whole(low: int, high: int) -> Any:
+    return Field(ge=low, le=high)
+
+
+Numeric, Listed = BeforeValidator(_numeric), BeforeValidator(_listed)
+Real = Annotated[float, Field(allow_inf_nan=False), Numeric]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), Numeric]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), Numeric]
+Share = Annotated[float, Field(ge=0, le=1), Numeric]
+Utd = Annotated[float, Field(gt=0, le=1000), Numeric]
+Count = Annotated[int, whole(1, 10**9), Numeric]
+CountOrZero = Annotated[int, whole(0, 10**9), Numeric]
+Members = Annotated[int, whole(1, 1000), Numeric]
+Width = Annotated[int, whole(1, 16384), Numeric]
+Widths = Annotated[tuple[Width, ...], Field(min_length=1, max_length=32), Listed]
+Samples = Annotated[int, whole(1, 1000), Numeric]
+BatchSize = Annotated[int, whole(1, 65536), Numeric]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
