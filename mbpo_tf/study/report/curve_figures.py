@@ -11,14 +11,15 @@ from matplotlib.ticker import EngFormatter, NullFormatter
 
 from mbpo_tf.study.report.canvas import Canvas, Picture, wrapped
 from mbpo_tf.study.report.curves import aligned
-from mbpo_tf.study.report.entries import RETURN
-from mbpo_tf.study.report.grouping import Group, Study
+from mbpo_tf.study.report.entries import HOLDOUT_METRICS, RETURN
+from mbpo_tf.study.report.grouping import Group, Study, dataset_returns
 from mbpo_tf.study.report.published import published_curves
 from mbpo_tf.study.report.statistics import CONFIDENCE, MIN_SEEDS, mean_band
 from mbpo_tf.study.report.styles import Style
 
 MAX_BANDS = 12
 _UNFINISHED: dict[str, Any] = {"linestyle": ":", "linewidth": 1.2, "marker": "x", "markersize": 5}
+_DATASET: dict[str, Any] = {"color": "#555555", "linestyle": (0, (2, 2)), "linewidth": 1}
 _PUBLISHED_MARKERS = {"MBPO": "D", "SAC": "v", "REDQ": "^", "CrossQ": "P"}
 
 
@@ -36,41 +37,65 @@ class Axis:
 class CurveFigure:
     name: str
     title: str
-    x: Axis
+    xs: Sequence[Axis]
+    """A task has panels for each of these along which it has data."""
     ys: Sequence[Axis]
     about: str
     why_none: str
 
 
 _STEPS = Axis("env_steps", "Real steps")
+_OFFLINE = Axis("offline_updates", "Offline updates")
 _SECONDS = Axis("times/total", "Wall-clock time (s)")
 _RETURN = [Axis(RETURN, "Evaluation return")]
-_NO_RETURN = "No run has logged an evaluation."
 
 RETURN_FIGURES = (
-    CurveFigure("return_vs_steps", "Return against real steps", _STEPS, _RETURN, "Steps include warm-up.", _NO_RETURN),
+    CurveFigure(
+        "return_vs_steps",
+        "Return against real steps",
+        [_STEPS],
+        _RETURN,
+        "Steps include warm-up.",
+        "No run has logged an evaluation after a real step.",
+    ),
+    CurveFigure(
+        "return_vs_offline_updates",
+        "Return against offline updates",
+        [_OFFLINE],
+        _RETURN,
+        "These updates use the dataset alone, before any real step.",
+        "No run has logged an evaluation during offline updates.",
+    ),
     CurveFigure(
         "return_vs_updates",
-        "Return against updates",
-        Axis("critic_updates", "Critic updates"),
+        "Return against critic updates",
+        [Axis("critic_updates", "Critic updates")],
         _RETURN,
-        "Fitting the model is not counted.",
-        _NO_RETURN,
+        "Of runs with real steps. Offline updates are counted, and fitting the model is not.",
+        "No run with real steps has logged an evaluation and critic updates.",
     ),
     CurveFigure(
         "return_vs_time",
         "Return against wall-clock time",
-        _SECONDS,
+        [_SECONDS],
         _RETURN,
         "Each point lies at its seeds' mean time. Times compare only at equal hardware, threads and load.",
-        _NO_RETURN,
+        "No run has logged an evaluation.",
     ),
 )
 DIAGNOSTIC_FIGURES = (
     CurveFigure(
+        "holdout",
+        "Held-out metrics",
+        [_OFFLINE, _STEPS],
+        [Axis(key, title, may_be_log="/q_" not in key) for key, title in HOLDOUT_METRICS.items()],
+        "On rows of the dataset that were kept out of training. They show fit and divergence, not return.",
+        "No run has held rows of a dataset out. See dataset.holdout_ratio.",
+    ),
+    CurveFigure(
         "model_error",
         "Model error",
-        _STEPS,
+        [_OFFLINE, _STEPS],
         [
             Axis("model/holdout_mse", "Holdout MSE", may_be_log=True),
             Axis("model/fresh_mse", "Fresh-row MSE", may_be_log=True),
@@ -81,33 +106,36 @@ DIAGNOSTIC_FIGURES = (
     CurveFigure(
         "q_bias",
         "Q bias",
-        _STEPS,
+        [_OFFLINE, _STEPS],
         [
             Axis("q_bias/mean", "Normalised Q bias, mean", is_bias=True),
             Axis("q_bias/std", "Normalised Q bias, std", is_bias=True),
         ],
         "Q less the Monte Carlo return, normalised as in REDQ. A positive mean is overestimation. "
         "The axis is logarithmic beyond ±1, since the ratio spikes while the return is near 0.",
-        "No run has logged a Q bias. It needs log.q_bias_every, and episodes whose returns can be completed.",
+        "No run has logged a Q bias. It needs a task, critics, log.q_bias_every, and episodes that can be completed.",
     ),
 )
 
 
 def draw_curves(figure: CurveFigure, study: Study, styles: Mapping[str, Style]) -> Picture:
+    xs = [_in_readable_units(x, study) for x in figure.xs]
     panels = [
-        (task, y)
+        (task, x, y)
         for task, groups in study.tasks.items()
+        for x in xs
         for y in figure.ys
-        if any(entry.series(y.key) for group in groups for entry in group.entries)
+        if any(aligned([entry], x.key, y.key) for group in groups for entry in group.entries)
     ]
     if not panels:
         return Picture(figure.name, figure.title, figure.why_none)
 
-    x = _in_readable_units(figure.x, study)
     canvas, drawing = Canvas(len(panels), columns=3 if len(figure.ys) == 1 else 2), _Drawing(styles)
-    for panel, (task, y) in zip(canvas.panels, panels, strict=True):
+    for panel, (task, x, y) in zip(canvas.panels, panels, strict=True):
         panel.set(title=wrapped(task), xlabel=x.title, ylabel=y.title)
         drawing.add_groups(panel, task, study.tasks[task], x, y)
+        if y.key == RETURN:
+            drawing.add_dataset(panel, study.tasks[task])
         if x is _STEPS and y.key == RETURN:
             drawing.add_published(panel, task, study.tasks[task])
         _format_axes(panel, y)
@@ -140,6 +168,11 @@ class _Drawing:
                     self.other_handles["unfinished run, not averaged"] = Line2D([], [], color="black", **_UNFINISHED)
                     self._remark("A dotted line that ends in a cross is one unfinished run.")
 
+    def add_dataset(self, panel: Axes, groups: Sequence[Group]) -> None:
+        for level in dataset_returns(groups):
+            panel.axhline(level, **_DATASET)
+            self.other_handles["dataset's mean return"] = Line2D([], [], **_DATASET)
+
     def add_published(self, panel: Axes, task: str, groups: Sequence[Group]) -> None:
         last_step = max(entry.last_step for group in groups for entry in group.entries)
         for curve in published_curves(task):
@@ -159,7 +192,7 @@ class _Drawing:
     def _add_mean(self, panel: Axes, task: str, group: Group, x: Axis, y: Axis, with_band: bool) -> None:
         curves, style = aligned(group.counted, x.key, y.key), self._styles[group.label]
         if curves is None:
-            if any(entry.series(y.key) for entry in group.counted):
+            if any(aligned([entry], x.key, y.key) for entry in group.counted):
                 self._remark(f"{group.label} on {task} is left out: its seeds logged this at no common step.")
             return
         xs = curves.x / x.unit

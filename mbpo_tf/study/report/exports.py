@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mbpo_tf.study.report.grouping import Study, comparisons
+from mbpo_tf.study.report.grouping import Study, comparisons, dataset_returns
 from mbpo_tf.study.report.settings import printable, value_text
 from mbpo_tf.study.report.shipped_seeds import ShippedSeeds, verdict
 from mbpo_tf.study.report.statistics import Estimate
@@ -52,12 +52,15 @@ def summary_csv(study: Study) -> bytes:
     rows = [
         {
             "task": task,
+            "dataset": printable(group.entries[0].config.dataset.path or ""),
+            "dataset_return": next(iter(dataset_returns([group])), None),
             "setting": group.label,
             **{printable(key): _setting_cell(group.settings, key) for key in study.keys},
+            "offline_updates": group.settings["offline_updates"],
             "steps": group.settings["steps"],
             "window": group.entries[0].window,
-            "seeds": len(group.scores),
-            "runs_left_out": len(group.entries) - len(group.scores),
+            "seeds": group.seeds,
+            "runs_left_out": len(group.entries) - group.seeds,
             **_estimate_cells("mean", group.mean),
             **_estimate_cells("iqm", group.interquartile_mean),
         }
@@ -75,6 +78,8 @@ def runs_csv(study: Study, shipped: Sequence[ShippedSeeds]) -> bytes:
             "setting": group.label,
             "seed": entry.config.seed,
             "status": printable(entry.run.status),
+            "last_offline_update": entry.last_update,
+            "offline_updates": entry.config.offline_updates,
             "last_step": entry.last_step,
             "steps": entry.config.steps,
             "score": entry.score,

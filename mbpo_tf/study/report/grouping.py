@@ -31,6 +31,10 @@ class Group:
     def unfinished(self) -> list[Entry]:
         return [entry for entry in self.entries if not entry.is_complete]
 
+    @property
+    def seeds(self) -> int:
+        return sum(not entry.is_left_out for entry in self.entries)
+
     @cached_property
     def scores(self) -> list[float]:
         """In order of the seeds."""
@@ -83,6 +87,12 @@ def comparisons(groups: Iterable[Group]) -> Iterator[tuple[Group, Group, Estimat
     """For each ordered pair with scores, the probability that the first beats the second."""
     for first, second in permutations((group for group in groups if group.scores), 2):
         yield first, second, statistics.probability_of_beating(first.scores, second.scores)
+
+
+def dataset_returns(groups: Iterable[Group]) -> list[float]:
+    """The mean return of a task's dataset. There are several only if the data changed between runs."""
+    returns = (entry.dataset_return for group in groups for entry in group.entries)
+    return sorted({round(value, 6) for value in returns if value is not None})
 
 
 def _flag_repeats(entries: list[Entry]) -> None:

@@ -11,7 +11,7 @@ from mbpo_tf.study.report.canvas import Picture
 from mbpo_tf.study.report.exports import ScoreArrays
 from mbpo_tf.study.report.grouping import Group, Study
 from mbpo_tf.study.report.published import published_curves
-from mbpo_tf.study.report.settings import MAX_LABEL_KEYS
+from mbpo_tf.study.report.settings import MAX_LABEL_KEYS, printable
 from mbpo_tf.study.report.shipped_seeds import ShippedSeeds
 from mbpo_tf.study.report.statistics import CONFIDENCE, MIN_SEEDS, RESAMPLES
 from mbpo_tf.version import __version__
@@ -19,7 +19,8 @@ from mbpo_tf.version import __version__
 MAX_COMPARED = 12
 _LONG_CELL = 44
 _METHOD = (
-    "A run's score is its mean evaluation return over the final window of real steps, never its best evaluation. "
+    "A run's score is its mean evaluation return over the final window, never its best evaluation. "
+    "The window counts real steps, or offline updates if the run takes no real step. "
     "Only finished runs enter scores and mean curves, and each seed does so once.",
     f"Intervals are {CONFIDENCE:.0%} percentile bootstrap intervals over seeds ({RESAMPLES:,} resamples), and need "
     f"{MIN_SEEDS} seeds. With few seeds they are too narrow: that of 3 seeds is just their range. "
@@ -61,9 +62,18 @@ def page(
 
 def _results(task: str, groups: Sequence[Group]) -> Iterator[str]:
     yield _text("h2", task)
-    yield _text("h3", "Final return")
-    yield _table(tables.score_table(groups))
-    if len({group.settings["steps"] for group in groups}) > 1:
+    first = groups[0].entries[0]
+    if path := first.config.dataset.path:
+        about = f"These runs learned from {printable(path)}, and are compared only with each other."
+        yield _text("p", f"{about} {tables.dataset_note(groups)}".rstrip())
+    if first.has_task:
+        yield _text("h3", "Final return")
+        yield _table(tables.score_table(groups))
+    else:
+        yield _text("h3", "Final held-out metrics")
+        yield _table(tables.holdout_table(groups))
+        yield _text("p", "Without a task there is no return. These show fit and divergence, and rank nothing.", "note")
+    if len({(group.settings["offline_updates"], group.settings["steps"]) for group in groups}) > 1:
         yield _text("p", "These settings differ in length, and each is scored at its own end.", "note")
 
     scored = [group for group in groups if group.scores]

@@ -57,6 +57,6 @@ def _bars(groups: Sequence[Group]) -> dict[str, dict[str, float]]:
         if group.counted:
             bars[group.label] = phase_seconds(group.counted)
         else:
-            longest = max(group.entries, key=lambda entry: entry.last_step)
-            bars[f"{group.label} (unfinished, step {longest.last_step:,})"] = phase_seconds([longest])
+            longest = max(group.entries, key=lambda entry: entry.last_position)
+            bars[f"{group.label} (unfinished, {longest.where})"] = phase_seconds([longest])
     return {name: seconds for name, seconds in bars.items() if seconds}

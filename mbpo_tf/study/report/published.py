@@ -28,7 +28,7 @@ class PublishedCurve:
 
 
 def published_curves(task: str) -> list[PublishedCurve]:
-    """Those of any version of a task such as `Hopper-v5`."""
+    """Those of any version of a task such as `Hopper-v5`. A factory's task, or one on a dataset, has none."""
     return [curve for curve in _all_curves() if _family(curve.task) == _family(task)]
 
 

@@ -6,14 +6,15 @@ from functools import cache
 from typing import Any
 
 from mbpo_tf.config.loading import dotted_values, load_config
+from mbpo_tf.config.readers import is_read
 from mbpo_tf.config.schema import INCIDENTAL_KEYS, Config
 
 Settings = Mapping[str, Any]
 
 UTD = "agent.critic_utd"
 MAX_LABEL_KEYS = 4
-_IGNORED = ("format_version", "seed", "env.id", *INCIDENTAL_KEYS)
-_RECIPE = ("algo", "preset")
+_IGNORED = ("format_version", "seed", "env.id", "dataset.path", *INCIDENTAL_KEYS)
+_RECIPE = ("algo", "preset", "cql.online")
 _SHORT_NAMES = {UTD: "UTD", "agent.actor_utd": "actor UTD", "rollout.real_ratio": "real ratio"}
 
 
@@ -21,7 +22,7 @@ def settings_of(config: Config) -> dict[str, Any]:
     """What two runs on one task must share to be seeds of one setting, as JSON values."""
     values = dotted_values(config)
     kept = {key: value for key, value in values.items() if not {key, key.partition(".")[0]} & set(_IGNORED)}
-    return dict(json.loads(json.dumps(kept)))
+    return {key: value for key, value in json.loads(json.dumps(kept)).items() if is_read(key, config.algo)}
 
 
 def identity(settings: Settings, keys: Iterable[str]) -> tuple[tuple[int, float, str], ...]:
@@ -34,16 +35,16 @@ def identity(settings: Settings, keys: Iterable[str]) -> tuple[tuple[int, float,
 def varied_keys(runs: Sequence[tuple[str, Config]]) -> list[str]:
     """The keys that tell the settings of (task, config) pairs apart, less those that follow from algo and preset."""
     settings = [settings_of(config) for _, config in runs]
-    recipes = [_recipe(config.env.id, config.algo, config.preset) for _, config in runs]
-    tasks = [task for task, _ in runs]
+    recipes = [_recipe(config.env.id, config.algo, config.preset, config.cql.online) for _, config in runs]
 
     def is_varied(key: str) -> bool:
         values = [identity(each, [key]) for each in settings]
-        if key == "steps" or key.startswith("env."):
+        read = {(task, value) for (task, config), value in zip(runs, values, strict=True) if is_read(key, config.algo)}
+        if key in ("steps", "offline_updates") or key.startswith(("env.", "dataset.")):
             # Giving each task its own length and arguments still makes one setting.
-            differs = len(set(zip(tasks, values, strict=True))) > len(set(tasks))
+            differs = len(read) > len({task for task, _ in read})
         else:
-            differs = len(set(values)) > 1
+            differs = len({value for _, value in read}) > 1
         return differs and (key in _RECIPE or values != [identity(recipe, [key]) for recipe in recipes])
 
     keys = dict.fromkeys([*_RECIPE, UTD, *(key for each in settings for key in each)])
@@ -54,7 +55,9 @@ def labels(all_settings: Sequence[Settings], keys: Sequence[str]) -> list[str]:
     """Equal for two settings exactly if they agree on `keys`. Of many keys they name only enough for that."""
     named = keys if len(keys) <= MAX_LABEL_KEYS else _telling_keys(all_settings, keys)
     rest = f" (+{len(keys) - len(named)} more)" if len(named) < len(keys) else ""
-    return [", ".join(_phrase(settings, key) for key in named or ["algo"]) + rest for settings in all_settings]
+    algos = {settings["algo"] for settings in all_settings}
+    shown = {algo: [key for key in named if not _is_idle(key, algo, all_settings)] for algo in algos}
+    return [", ".join(_phrase(each, key) for key in shown[each["algo"]] or ["algo"]) + rest for each in all_settings]
 
 
 def value_text(settings: Settings, key: str) -> str:
@@ -85,6 +88,15 @@ def _telling_keys(all_settings: Sequence[Settings], keys: Sequence[str]) -> list
     return telling
 
 
+def _is_idle(key: str, algo: str, all_settings: Sequence[Settings]) -> bool:
+    """Whether an algorithm ignores a key, or has one value of it and no model to apply that to."""
+    own = [settings for settings in all_settings if settings["algo"] == algo]
+    lacks_model = all(settings["rollout.real_ratio"] == 1 for settings in own)
+    if lacks_model and key.startswith(("model.", "rollout.")):
+        return len({identity(settings, [key]) for settings in own}) == 1
+    return not is_read(key, algo)
+
+
 def _phrase(settings: Settings, key: str) -> str:
     text = value_text(settings, key)
     if key == "algo":
@@ -92,7 +104,9 @@ def _phrase(settings: Settings, key: str) -> str:
     if key == "preset":
         return f"{text} preset"
     if key == "steps":
-        return f"{settings[key]:,} steps"
+        return f"{settings[key]:,} steps" if settings[key] else "offline only"
+    if key == "offline_updates":
+        return f"{settings[key]:,} offline updates"
     if key == "rollout.real_ratio" and settings[key] == 1:
         return "no model"
     return f"{_SHORT_NAMES[key]} {text}" if key in _SHORT_NAMES else f"{printable(key)}={text}"
@@ -103,5 +117,5 @@ def _is_number(value: object) -> bool:
 
 
 @cache
-def _recipe(env: str | None, algo: str, preset: str) -> Settings:
-    return settings_of(load_config(env=env, algo=algo, preset=preset))
+def _recipe(env: str | None, algo: str, preset: str, online: bool) -> Settings:
+    return settings_of(load_config(overrides={"cql.online": online}, env=env, algo=algo, preset=preset))

@@ -20,6 +20,8 @@ def ship(
         raise InputError(f"Cannot read {unreadable[0].path}. {unreadable[0].message}")
     shipped = [seeds for seeds in read_shipped(path) if not (replace and any(map(seeds.is_for, entries)))]
     for entry in entries:
+        if entry.config.dataset.path:
+            raise InputError(f"{entry.name} learned from a dataset, which users may not have. Leave it out.")
         if entry.score is None:
             raise InputError(f"{entry.name} has not finished with an evaluation. Finish it, or leave it out.")
         if entry.config.env.id is None:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from mbpo_tf.config.readers import is_read
 from mbpo_tf.config.schema import Config
 from mbpo_tf.storage import write_text
 from mbpo_tf.study.report.entries import Entry
@@ -36,7 +37,9 @@ class ShippedSeeds:
         return [
             f"{printable(key)}={value_text(entry.settings, key)} against {value_text(ours, key)}"
             for key in {**ours, **entry.settings}
-            if key != "steps" and identity(ours, [key]) != identity(entry.settings, [key])
+            if key != "steps"
+            and is_read(key, entry.config.algo)
+            and identity(ours, [key]) != identity(entry.settings, [key])
         ]
 
     def at(self, step: int) -> list[float]:
@@ -54,6 +57,8 @@ def write_shipped(shipped: Sequence[ShippedSeeds], path: Path = SHIPPED_FILE) ->
 
 def verdict(entry: Entry, shipped: Sequence[ShippedSeeds]) -> str:
     """Where the run lies at the last of its evaluations that enough of our seeds have too."""
+    if entry.config.dataset.path:
+        return "None are shipped for runs on a dataset."
     seeds = next((seeds for seeds in shipped if seeds.is_for(entry)), None)
     if seeds is None:
         return "None are shipped for this task, algorithm and preset."

@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
-from mbpo_tf.study.report.grouping import Group, Study, comparisons
+from mbpo_tf.study.report.entries import HOLDOUT_METRICS, Entry, last_phase
+from mbpo_tf.study.report.grouping import Group, Study, comparisons, dataset_returns
 from mbpo_tf.study.report.published import PublishedCurve
 from mbpo_tf.study.report.settings import printable, value_text
 from mbpo_tf.study.report.shipped_seeds import ShippedSeeds, verdict
@@ -33,6 +35,35 @@ def score_table(groups: Sequence[Group]) -> Table:
     return Table(["Setting", "Seeds", f"Mean {level}", f"IQM {level}", "Final window", "Left out"], rows)
 
 
+def holdout_table(groups: Sequence[Group]) -> Table:
+    """What runs without a task have in place of scores: means over the final window, and then over the seeds."""
+
+    def cell(group: Group, key: str) -> str:
+        means = [fmean(values) for entry in group.counted if (values := entry.final(key))]
+        return _number(fmean(means)) if means else "none"
+
+    rows = [
+        [
+            group.label,
+            str(group.seeds),
+            *(cell(group, key) for key in HOLDOUT_METRICS),
+            _window(group),
+            _left_out(group),
+        ]
+        for group in groups
+    ]
+    return Table(["Setting", "Seeds", *HOLDOUT_METRICS.values(), "Final window", "Left out"], rows)
+
+
+def dataset_note(groups: Sequence[Group]) -> str:
+    """Of one task's groups. Empty if they have no dataset."""
+    returns = dataset_returns(groups)
+    if len(returns) > 1:
+        listed = ", ".join(f"{value:g}" for value in returns)
+        return f"The dataset changed between these runs, so they may not compare. Its mean returns were {listed}."
+    return f"The dataset's mean return is {_number(returns[0])}." if returns else ""
+
+
 def probability_table(groups: Sequence[Group]) -> Table:
     cells = {(first.label, second.label): _chance(chance) for first, second, chance in comparisons(groups)}
     labels = [group.label for group in groups]
@@ -58,7 +89,7 @@ def run_table(groups: Sequence[Group], shipped: Sequence[ShippedSeeds]) -> Table
             group.label,
             str(entry.config.seed),
             printable(entry.run.status),
-            f"{entry.last_step:,} of {entry.config.steps:,}",
+            _progress(entry),
             _number(entry.returns[max(entry.returns)]) if entry.returns else "none",
             "none" if entry.score is None else _number(entry.score),
             verdict(entry, shipped),
@@ -67,7 +98,8 @@ def run_table(groups: Sequence[Group], shipped: Sequence[ShippedSeeds]) -> Table
         for group in groups
         for entry in group.entries
     ]
-    return Table(["Run", "Setting", "Seed", "Status", "Steps", "Last return", "Score", "Shipped seeds", "Notes"], rows)
+    header = ["Run", "Setting", "Seed", "Status", "Progress", "Last return", "Score", "Shipped seeds", "Notes"]
+    return Table(header, rows)
 
 
 def settings_table(study: Study) -> Table:
@@ -85,16 +117,25 @@ def census(study: Study) -> str:
     scored = sum(len(group.scores) for group in study.groups)
     total = len(study.entries) + len(study.unreadable)
     left_out = _reasons(study.groups) + Counter(unreadable=len(study.unreadable))
-    return f"Runs with a score: {scored} of {total}." + (f" Left out: {_listed(left_out)}." if left_out else "")
+    without_task = sum(entry.counts and not entry.has_task for entry in study.entries)
+    sentences = [
+        f"Runs with a score: {scored} of {total - without_task}." if total > without_task else "",
+        f"Finished runs with no task to score them on: {without_task}." if without_task else "",
+        f"Left out: {_listed(left_out)}." if left_out else "",
+    ]
+    return " ".join(filter(None, sentences))
 
 
 def terminal_summary(study: Study) -> str:
     lines = []
     for task, groups in study.tasks.items():
-        table = score_table(groups)
-        rows = [[row[index] for index in (0, 1, 2, 4)] for row in (table.header, *table.rows)]
+        has_task = groups[0].entries[0].has_task
+        table, columns = (score_table(groups), (0, 1, 2, 4)) if has_task else (holdout_table(groups), range(6))
+        rows = [[row[index] for index in columns] for row in (table.header, *table.rows)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines += [task, *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)]
+        if note := dataset_note(groups):
+            lines.append(f"  {note}")
     return "\n".join([*lines, census(study)])
 
 
@@ -118,9 +159,16 @@ def _chance(estimate: Estimate) -> str:
     return f"{estimate.value:.2f} [{estimate.interval[0]:.2f}, {estimate.interval[1]:.2f}]"
 
 
+def _progress(entry: Entry) -> str:
+    config = entry.config
+    phases = ((entry.last_update, config.offline_updates, "updates"), (entry.last_step, config.steps, "steps"))
+    return ", ".join(f"{done:,} of {length:,} {unit}" for done, length, unit in phases if length)
+
+
 def _window(group: Group) -> str:
     first = group.entries[0]
-    text = f"last {first.window:,} of {first.config.steps:,} steps"
+    length, unit = last_phase(first.config)
+    text = f"last {first.window:,} of {length:,} {unit}s"
     counts = sorted({len(entry.final_returns) for entry in group.entries if entry.score is not None})
     if not counts:
         return text
@@ -133,7 +181,7 @@ def _left_out(group: Group) -> str:
 
 def _reasons(groups: Sequence[Group]) -> Counter[str]:
     reasons: Counter[str] = Counter()
-    for entry in (entry for group in groups for entry in group.entries if entry.score is None):
+    for entry in (entry for group in groups for entry in group.entries if entry.is_left_out):
         if entry.run.status != "finished":
             reasons[printable(entry.run.status)] += 1
         elif not entry.is_complete:

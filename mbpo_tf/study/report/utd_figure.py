@@ -17,10 +17,13 @@ _LINE_COLOR = "#444444"
 
 
 def draw_utd(study: Study, styles: Mapping[str, Style]) -> Picture:
-    scored = {task: [group for group in groups if group.scores] for task, groups in study.tasks.items()}
+    scored = {
+        task: [group for group in groups if group.scores and group.settings["steps"]]
+        for task, groups in study.tasks.items()
+    }
     tasks = {task: groups for task, groups in scored.items() if len(_ratios(groups)) > 1}
     if not tasks:
-        return Picture(_NAME, _TITLE, f"No task has scores at two values of {UTD}.")
+        return Picture(_NAME, _TITLE, f"No task has scores after real steps at two values of {UTD}.")
 
     names = labels([group.settings for group in study.groups], [key for key in study.keys if key != UTD])
     line_of = {group.label: name for group, name in zip(study.groups, names, strict=True)}
