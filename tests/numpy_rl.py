@@ -13,6 +13,9 @@ from mbpo_tf.networks.noise import Noise
 
 LAYOUT = RowLayout(3, 2)
 B = 16
+# A long step of SGD shows the whole gradient, and leaves the new weights far enough from the old to tell them apart.
+RATE = 0.05
+LONG_STEPS = {"optimizer.kind": "sgd", "agent.actor_lr": RATE, "agent.critic_lr": RATE}
 
 
 class Rig(Agent):
@@ -29,10 +32,23 @@ class Rig(Agent):
             state[part] = {name: array + rng.normal(0, 0.2, array.shape) for name, array in state[part].items()}
         self.restore(state)
 
+    def assign(self, part, **values):
+        state = self.state()
+        assert values.keys() <= state[part].keys()
+        self.restore(state | {part: state[part] | values})
+
+    def stepped(self, update, rows):
+        """The state before one of the rule's updates, its metrics, and the state after."""
+        return self.state(), getattr(self.rule, update)(tf.constant(rows)), self.state()
+
 
 def normal(purpose, shape, step=0):
     """What an update of seed 0 draws."""
     return Noise(0, tf.constant(step)).normal(purpose, shape).numpy()
+
+
+def uniform(purpose, shape, step=0):
+    return Noise(0, tf.constant(step)).uniform(purpose, shape).numpy()
 
 
 def random_rows(*shape):
@@ -42,13 +58,74 @@ def random_rows(*shape):
     return rows
 
 
+def with_extras(rows, log_prob=0, return_to_go=0, q_target=0, importance=1, masks=()):
+    """Each extra is a number or [B], and `masks` is [critics, B]."""
+    columns = [np.broadcast_to(x, rows.shape[:-1]) for x in (log_prob, return_to_go, q_target, importance, *masks)]
+    return np.concatenate([rows, np.stack(columns, -1)], -1, dtype=np.float32)
+
+
+def gaussian(actor, obs):
+    mean, log_std = np.split(mlp(actor, obs), 2, axis=-1)
+    return mean, np.clip(log_std, -20, 2)
+
+
 def squashed(mean, log_std, noise):
     action = np.tanh(mean + np.exp(log_std) * noise)
     return action, (-(noise**2) / 2 - np.log(2 * np.pi) / 2 - log_std - np.log(1 - action**2)).sum(-1)
 
 
-def q_values(critics, obs, action):
-    return mlp(critics, np.concatenate([obs, action], -1))[..., 0]
+def log_density(action, mean, log_std):
+    action = np.clip(np.float64(action), -1 + 1e-6, 1 - 1e-6)
+    return squashed(mean, log_std, (np.arctanh(action) - mean) / np.exp(log_std))[1]
+
+
+def joined(obs, other):
+    """[B, S] and [..., B, X] -> [..., B, S + X]"""
+    return np.concatenate([np.broadcast_to(obs, (*other.shape[:-1], obs.shape[-1])), other], -1)
+
+
+def q_values(critics, obs, action, **options):
+    """[critics, ..., B], for actions [..., B, A]."""
+    inputs = joined(obs, action)
+    return mlp(critics, inputs.reshape(-1, inputs.shape[-1]), **options).reshape(-1, *action.shape[:-1])
+
+
+def backup(batch, value, discount=0.99):
+    return batch.reward + discount * (1 - batch.terminal) * value
+
+
+def td_losses(critics, batch, target, weights=1, **options):
+    return (weights * (q_values(critics, batch.obs, batch.action, **options) - target) ** 2).mean(-1)
+
+
+def stats(**arrays):
+    kinds = ("mean", "std", "min", "max")
+    return {f"{name}_{kind}": getattr(np, kind)(array) for name, array in arrays.items() for kind in kinds}
+
+
+def assert_logged(metrics, **expected):
+    assert {name: float(metrics[name]) for name in expected} == pytest.approx(expected, rel=2e-4, abs=2e-5)
+
+
+def moved(before, after):
+    """The names of the networks and multipliers that changed."""
+    parts = (part for part in before if not part.endswith("optimizer"))
+    return {part for part in parts if any((after[part][name] != old).any() for name, old in before[part].items())}
+
+
+def assert_tracked(before, after, target, live, tau=0.005):
+    for name, old in before[target].items():
+        np.testing.assert_allclose(after[target][name], (1 - tau) * old + tau * after[live][name], atol=1e-6)
+
+
+def assert_sgd_step(before, after, part, loss):
+    """Under `LONG_STEPS`, each array moves by −RATE·gradient. Compared along a random direction."""
+    rng = np.random.default_rng(3)
+    for name, old in before[part].items():
+        direction = rng.standard_normal(old.shape)
+        ahead, behind = (loss(before | {part: before[part] | {name: old + h * direction}}) for h in (1e-7, -1e-7))
+        slope = np.sum((old - after[part][name]) * direction) / RATE
+        assert slope == pytest.approx((ahead - behind) / 2e-7, rel=2e-3, abs=1e-4), name
 
 
 def assert_descended(before, after, part, loss, rate):
