@@ -1,12 +1,15 @@
 """What the benchmarks share. Each contestant is a process of its own, timed in turns on an otherwise idle machine."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
+
+PEAK_SIZE, PEAK_REPEATS = 1024, 16
 
 
 def serve(jobs: Mapping[str, Callable[[], object]]) -> None:
@@ -41,6 +44,29 @@ def spread(values: Sequence[float], digits: int = 2) -> str:
     """The median and the quartiles."""
     low, middle, high = statistics.quantiles(values)
     return f"{middle:.{digits}f} ({low:.{digits}f}-{high:.{digits}f})"
+
+
+def confine(cores: int) -> None:
+    """Keep every worker to the same cores, since JAX has no thread setting."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+
+
+def peak_job() -> Callable[[], object]:
+    """Large float32 matrix products under XLA."""
+    import numpy as np
+
+    from mbpo_tf.networks.backend import compiled, tf
+
+    matrix = np.random.default_rng(0).normal(0, PEAK_SIZE**-0.5, (PEAK_SIZE, PEAK_SIZE)).astype(np.float32)
+    powers = compiled(lambda m: tf.while_loop(lambda i, x: i < PEAK_REPEATS, lambda i, x: (i + 1, x @ m), (0, m))[1])
+    return lambda: powers(matrix)
+
+
+def report_peak(seconds: Sequence[float]) -> float:
+    """Print the rates of `peak_job`, and return the best."""
+    rates = [2 * PEAK_SIZE**3 * PEAK_REPEATS / each for each in seconds]
+    print(f"matmul peak: {max(rates) / 1e9:.0f} GFLOP/s at best; {spread([rate / 1e9 for rate in rates], 0)}")
+    return max(rates)
 
 
 def matmul_flops(rows: int, *sizes: int) -> int:

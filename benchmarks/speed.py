@@ -4,14 +4,12 @@ python benchmarks/speed.py [--peers PYTHON] [--threads N] [--rounds N]
 """
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
-from common import interleave, matmul_flops, serve, spread
+from common import confine, interleave, matmul_flops, peak_job, report_peak, serve, spread
 
 UTD, BATCH, STEPS_PER_JOB = 20, 256, 3
-PEAK_SIZE, PEAK_REPEATS = 1024, 16
 ROLLOUTS = 100_000
 
 
@@ -25,7 +23,6 @@ def our_jobs(threads: int) -> dict:
     from mbpo_tf.dynamics.fitting import STEPS_PER_CALL, Progress
     from mbpo_tf.experiment.building import build_loop
     from mbpo_tf.experiment.plan import make_plan
-    from mbpo_tf.networks.backend import compiled, tf
     from mbpo_tf.training.rollouts import roll_out
 
     threadpool_limits(1, user_api="blas")
@@ -48,16 +45,13 @@ def our_jobs(threads: int) -> dict:
         obs = real.layout.split(real.sample(rng, (ROLLOUTS,))).obs
         roll_out(imagination.model, loop.learner.agent, obs, 1, config.rollout, rng, into=imagination.pool)
 
-    matrix = rng.normal(0, PEAK_SIZE**-0.5, (PEAK_SIZE, PEAK_SIZE)).astype(np.float32)
-    powers = compiled(lambda m: tf.while_loop(lambda i, x: i < PEAK_REPEATS, lambda i, x: (i + 1, x @ m), (0, m))[1])
-    return {"peak": lambda: powers(matrix), "ensemble": ensemble, "rollouts": rollouts, "mbpo-tf": sac}
+    return {"peak": peak_job(), "ensemble": ensemble, "rollouts": rollouts, "mbpo-tf": sac}
 
 
 def report(seconds: dict[str, list[float]]) -> None:
     from mbpo_tf.dynamics.fitting import STEPS_PER_CALL
 
-    rates = [2 * PEAK_SIZE**3 * PEAK_REPEATS / each for each in seconds["peak"]]
-    print(f"matmul peak: {max(rates) / 1e9:.0f} GFLOP/s at best; {spread([rate / 1e9 for rate in rates], 0)}")
+    peak = report_peak(seconds["peak"])
     actor, critic = matmul_flops(1, 11, 256, 256, 6), matmul_flops(1, 14, 256, 256, 1)
     member = matmul_flops(1, 14, 200, 200, 200, 200, 24)
     # A backward pass costs two forward ones, or one where only the input's gradient is needed.
@@ -67,7 +61,7 @@ def report(seconds: dict[str, list[float]]) -> None:
         "rollouts": (1, ROLLOUTS * (actor + member)),
     }
     for name, (count, flops) in work.items():
-        shares = [100 * count * flops / each / max(rates) for each in seconds[name]]
+        shares = [100 * count * flops / each / peak for each in seconds[name]]
         print(f"{name}: {spread([1000 * each / count for each in seconds[name]])} ms, {spread(shares, 0)} % of peak")
     for name in sorted(seconds.keys() - work.keys() - {"peak"}):
         ratios = [theirs / ours for theirs, ours in zip(seconds[name], seconds["mbpo-tf"], strict=True)]
@@ -85,8 +79,7 @@ def main() -> None:
     if options.worker:
         return serve(our_jobs(options.threads))
 
-    # JAX has no thread setting, so every worker is confined to the same cores instead.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
+    confine(options.threads)
     commands = [[sys.executable, __file__, "--worker", "--threads", str(options.threads)]]
     if options.peers:
         commands += [[options.peers, str(Path(__file__).with_name("peer.py")), name] for name in ("sbx", "sb3")]

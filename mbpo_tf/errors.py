@@ -36,8 +36,9 @@ class Interrupted(Exception):
 def nearest(word: str, choices: Iterable[str]) -> str | None:
     """The choice that `word` most likely misspells, if any is close."""
     by_lower_case = {choice.lower(): choice for choice in choices}
-    matches = get_close_matches(word.lower(), by_lower_case, n=1)
-    return by_lower_case[matches[0]] if matches else None
+    matches = get_close_matches(word.lower(), by_lower_case)
+    swapped = [match for match in matches if sorted(match) == sorted(word.lower())]  # the likeliest slip of all
+    return by_lower_case[(swapped or matches)[0]] if matches else None
 
 
 def did_you_mean(word: str, choices: Iterable[str], otherwise: str) -> str:

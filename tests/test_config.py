@@ -47,7 +47,7 @@ def test_algorithm_rows(algo, expected):
 
 
 def test_every_algorithm_has_both_its_row_and_its_numbers():
-    assert sorted(ALGORITHMS) == algorithm_names()
+    assert sorted(ALGORITHMS) == sorted(algorithm_names())
 
 
 def test_later_wins(tmp_path):

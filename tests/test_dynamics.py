@@ -174,7 +174,25 @@ def test_a_terminal_row_is_stored_but_not_continued_and_nan_is_dropped():
     rows = LAYOUT.split(pool.rows())
     assert rows.obs[:, 0].tolist() == [1, 2, 5, 8, 1, 4, 3]
     assert rows.terminal.tolist() == [1, 0, 0, 0, 1, 0, 0]
-    assert counts == {"stored": 7, "non_finite": 1, "disputed": 0}
+    assert counts == {"stored": 7, "non_finite": 1, "disputed": 0, "penalty": 0}
+
+
+def test_mopo_takes_the_largest_spread_of_any_member_off_each_reward(fitted):
+    starts, rows = LAYOUT.split(linear_pool(300).rows()).obs, []
+    for penalty in (0, 2):
+        pool, config = Pool(LAYOUT, 300), RolloutConfig(penalty=penalty, uniform_actions=True)
+        counts = roll_out(ModelEnv(fitted, never), None, starts, 1, config, np.random.default_rng(0), into=pool)
+        rows.append(LAYOUT.split(pool.rows()))
+    plain, penalised = rows
+    assert plain.action.std() == pytest.approx(3**-0.5, abs=0.05)
+
+    state, inputs = fitted.state(), np.hstack([starts, plain.action])
+    raw = mlp(state["network"], (inputs - state["inputs"]["mean"]) / state["inputs"]["std"], swish)[..., 4:]
+    low, high = state["bounds"]["min_log_variance"], state["bounds"]["max_log_variance"]
+    variances = np.exp(low + np.logaddexp(0, high - np.logaddexp(0, high - raw) - low))
+    expected = 2 * np.sqrt(variances.sum(axis=-1)).max(axis=0)
+    np.testing.assert_allclose(plain.reward - penalised.reward, expected, atol=1e-4)
+    assert counts["penalty"] == pytest.approx(expected.sum(), rel=1e-4)
 
 
 def test_repeated_rollouts_share_their_start_states():

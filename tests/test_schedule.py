@@ -5,7 +5,15 @@ from hypothesis import strategies as st
 
 from mbpo_tf import load_config
 from mbpo_tf.config.schema import AgentConfig
-from mbpo_tf.training.schedule import UpdateSchedule, largest_model_pool, model_pool_capacity, rollout_length
+from mbpo_tf.training.schedule import (
+    UpdateSchedule,
+    epoch_at,
+    is_logged,
+    largest_model_pool,
+    model_pool_capacity,
+    offline_stop,
+    rollout_length,
+)
 
 
 @given(st.integers(1, 3000), st.integers(1, 3000))
@@ -31,6 +39,29 @@ def test_redq_updates_the_actor_after_its_critics():
     due = UpdateSchedule(AgentConfig(critic_utd=20, actor_utd=1)).due(5)
     assert due[:, 0].all()
     assert np.flatnonzero(due[:, 1]).tolist() == [19]
+
+
+def test_updates_can_be_gathered_into_rounds():
+    schedule = UpdateSchedule(AgentConfig(critic_utd=0.5, update_every=4))
+    assert [int(schedule.due(t)[:, 0].sum()) for t in range(8)] == [0, 0, 0, 2] * 2
+
+
+def test_offline_a_delayed_actor_starts_with_the_first_update():
+    schedule = UpdateSchedule(AgentConfig(critic_utd=1, actor_delay=2))
+    assert schedule.due_offline(np.arange(5)).T.tolist() == [[True] * 5, [True, False, True, False, True]]
+    assert schedule.totals(4, offline_updates=5) == (9, 5)
+
+
+@given(st.integers(1, 300), st.integers(1, 70), st.integers(1, 70))
+def test_offline_calls_end_at_every_log_row_and_refit_point(updates, epoch, period):
+    settings = {"offline_updates": updates, "epoch_length": epoch, "model.train_freq": period, "warmup_steps": 3}
+    config, stops = load_config(None, settings, algo="mopo", steps=3 + 2 * epoch), [0]
+    while stops[-1] < updates:
+        stops.append(offline_stop(config, stops[-1]))
+    logged = [position for position in range(1, config.length + 1) if is_logged(config, position)]
+    assert {*logged[:-2], *range(0, updates, period)} <= set(stops)
+    assert logged[-3:] == [updates, updates + 3 + epoch, config.length]
+    assert [epoch_at(config, position) for position in logged] == list(range(len(logged)))
 
 
 def test_a_tied_actor_follows_the_critic():

@@ -14,9 +14,10 @@ def main(arguments: Sequence[str]) -> None:
     add("--out", metavar="DIR", default="report", help="replaces an earlier report there (default: report)")
     add(
         "--window",
-        metavar="STEPS",
+        metavar="N",
         type=whole_number(1),
-        help="score a run by its evaluations in this many final real steps (default: 10%% of them, at most 5000)",
+        help="score a run by its evaluations in this many final real steps, or offline updates if it has none "
+        "(default: 10%% of them, at most 5000 steps or 50000 updates)",
     )
     options = parser.parse(arguments)
 
