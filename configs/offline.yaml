@@ -11,8 +11,8 @@ paper:
   rollout:
     real_ratio: 1
 fast:
-  offline_updates: 20_000
-  epoch_length: 1000
+  offline_updates: 50_000
+  epoch_length: 2500
   agent:
     hidden: [128, 128]
     batch_size: 128
@@ -22,6 +22,9 @@ fast:
     normalize_observations: true
   log:
     q_bias_every: 5
+fast Pendulum:
+  offline_updates: 10_000
+  epoch_length: 1000
 debug:
   offline_updates: 200
   epoch_length: 100

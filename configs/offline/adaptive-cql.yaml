@@ -21,6 +21,7 @@ paper online:
 fast online:
   steps: 20_000
   warmup_steps: 1000
+  epoch_length: 1000
 debug online:
   steps: 400
   warmup_steps: 200

@@ -111,7 +111,7 @@ class CQL:
             error = tf.stop_gradient(tf.reduce_mean(tf.square(q - target)))
             penalties = 0.0
             if not self.config.online:
-                q_target = split_extras(self.bench.layout, rows[0]).q_target if self.config.needs_q_targets else None
+                q_target = self._extra(rows[0], "q_target") if self.config.needs_q_targets else None
                 seen = Weighing(critics.optimizer.steps, error, tf.stop_gradient(q[0]), q_target)
                 penalties, metrics = self._penalties(rows[0], batch, q, from_policy, seen, noise)
                 metrics["penalty_balance"] = balance = self.weight.balance(seen, td_losses[0], penalties[0])
@@ -148,8 +148,7 @@ class CQL:
         down = weight * tf.ones_like(batch.reward)
         up = config.data_ratio * (down if config.data_weight is None else config.data_weight * tf.ones_like(down))
         if config.data_by_return:
-            returns = self.bench.config.agent.reward_scale * split_extras(self.bench.layout, rows).return_to_go
-            up *= self.weight.return_factors(returns)
+            up *= self.weight.return_factors(self._extra(rows, "return_to_go"))
         penalties = weighted_means(soft_maximum(logits, config.temperature), down[penalised])
         penalties -= weighted_means(q[:, real], up[real])
 
@@ -166,6 +165,10 @@ class CQL:
             penalties = metrics["lagrange"] * excess
             metrics["lagrange_loss"] = self.lagrange.enforce(tf.reduce_mean(excess))
         return penalties, metrics
+
+    def _extra(self, rows: Tensor, name: str) -> Tensor:
+        """A value that the dataset gives each row, in the critics' units."""
+        return self.bench.config.agent.reward_scale * getattr(split_extras(self.bench.layout, rows), name)
 
     def actor(self) -> TanhGaussianActor:
         return self.soft.actor()

@@ -316,7 +316,7 @@ class Config(Section):
     """The version of this config format."""
     algo: str = "mbpo"
     """The algorithm: `mbpo`, `sac`, `redq`, or an [offline one](offline.md)."""
-    preset: str = "paper"
+    preset: str = "fast"
     """The recipe that fills in the other keys: `paper`, `fast` or `debug`."""
     seed: Annotated[int, whole(0, 10**18), Numeric] = 0
     """Seeds every random stream of the run."""

@@ -80,7 +80,7 @@ class Ensemble:
         return np.stack([self.predict(member, obs, action)[0] for member in members])
 
     def uncertainty(self, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
-        """MOPO's u(s, a) [N]: the largest norm of any member's stds, elite or not (Yu et al. 2020, section 4.3)."""
+        """MOPO's u(s, a) [N]: the largest norm of any member's stds, elite or not (Yu et al. 2020)."""
         stds = (self.predict(member, obs, action)[1] for member in range(self.shape.members))
         return np.max([np.linalg.norm(std, axis=-1) for std in stds], axis=0)
 

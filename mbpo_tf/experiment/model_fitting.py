@@ -65,7 +65,7 @@ def _from_run(run: str, overrides: Sequence[str]) -> _Material:
 
 
 def _from_dataset(source: str, env: str | None, overrides: Sequence[str]) -> _Material:
-    config = load_config(None, overrides, env=env)
+    config = load_config(None, overrides, env=env, preset="paper")
     with ExitStack() as stack:
         task = None
         if config.env.id is not None:

@@ -17,7 +17,7 @@ def mixed_value(q: Tensor) -> Tensor:
 
 
 def max_backup_value(q: Tensor) -> Tensor:
-    """The lowest of each critic's best candidate: [N, n, B] -> [B] (Kumar et al. 2020, appendix F)."""
+    """The lowest of each critic's best candidate: [N, n, B] -> [B] (Kumar et al. 2020)."""
     return tf.reduce_min(tf.reduce_max(q, axis=1), axis=0)
 
 
@@ -47,7 +47,7 @@ def margin_loss(own_q: Tensor, demonstrated_q: Tensor, margin: float) -> Tensor:
 
 
 def soft_maximum(logits: Tensor, temperature: float) -> Tensor:
-    """T·logsumexp(logits / T) over the candidates: [N, n, B] -> [N, B] (Kumar et al. 2020, equation 4)."""
+    """T·logsumexp(logits / T) over the candidates: [N, n, B] -> [N, B] (Kumar et al. 2020)."""
     return temperature * tf.reduce_logsumexp(logits / temperature, axis=1)
 
 

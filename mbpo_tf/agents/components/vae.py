@@ -1,4 +1,4 @@
-"""A conditional VAE of the data's actions (Fujimoto et al. 2019, appendix G)."""
+"""A conditional VAE of the data's actions (Fujimoto et al. 2019)."""
 
 from typing import Any
 
