@@ -11,6 +11,7 @@ fast:
   vae:
     hidden: [128, 128]
     lr: 1e-3
+  ql_cvae.q_weight: 1
 debug:
   vae.hidden: [32, 32]
   ql_cvae.average_start: 50
