@@ -11,7 +11,9 @@ from mbpo_tf.training.run_folder import RunFolder
 
 def write_run(path, returns=None, *, overrides=None, status="finished", until=None, record=None, edit=None, **flags):
     """`returns` is a number, or a function of the position; `edit` may change each row. `flags` go to the config."""
-    config = load_config(None, overrides or {}, **{"env": "HalfCheetah-v4", "steps": 10_000, **flags})
+    config = load_config(
+        None, overrides or {}, **{"env": "HalfCheetah-v4", "preset": "paper", "steps": 10_000, **flags}
+    )
     folder = RunFolder(path)
     folder.path.mkdir(parents=True)
     folder.config.write_text(config_text(config))
@@ -28,7 +30,11 @@ def write_run(path, returns=None, *, overrides=None, status="finished", until=No
 
 def write_offline_run(path, returns=None, *, updates=4000, data_return=-180.0, overrides=None, **flags):
     flags = {"algo": "cql", "preset": "fast", "steps": 0, "dataset": "data/replay.h5", **flags}
-    overrides = ({"offline_updates": updates} if updates else {}) | (overrides or {})
+    overrides = (
+        {"offline_updates": updates or 20_000}
+        | ({"epoch_length": 1000} if flags["preset"] == "fast" else {})
+        | (overrides or {})
+    )
     record = {"dataset": {"rows": 1000, "mean_return": data_return}}
     return write_run(path, returns, overrides=overrides, record=record, **flags)
 
