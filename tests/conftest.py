@@ -1,10 +1,11 @@
+import os
 import sys
 
 import numpy as np
 import pytest
 from hypothesis import settings
 
-from helpers import tiny_config
+from helpers import ENVIRONMENT, tiny_config
 from mbpo_tf.cli import main
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -15,6 +16,13 @@ settings.load_profile("repeatable")
 def in_scratch_folder(tmp_path, monkeypatch):
     """Default run folders and MuJoCo's log land here, not in the checkout."""
     monkeypatch.chdir(tmp_path)
+
+
+def pytest_configure(config):
+    # Compiling takes these tiny networks longer than training does. The slow tests keep XLA's usual settings.
+    if config.option.markexpr == "not slow":
+        quick = "--xla_cpu_opt_preset=FAST_COMPILE --xla_backend_optimization_level=0"
+        ENVIRONMENT["XLA_FLAGS"] = os.environ.setdefault("XLA_FLAGS", quick)
 
 
 def pytest_collection_finish():

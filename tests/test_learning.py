@@ -61,3 +61,12 @@ def test_the_guide_to_own_environments_runs_as_written():
     print(last := logged_rows("runs/puck")[-1])
     assert last["eval/return_mean"] > 135
     assert Path("puck-policy/policy.onnx").exists()
+
+
+def test_cql_learns_the_pendulum_from_its_replay():
+    replay = ROOT.parent / "shared/data/pendulum_replay.h5"
+    if not replay.exists():
+        pytest.skip("needs AgileRL's Pendulum replay")
+    result = run("mbpo-train", "--env", "Pendulum-v1", "--algo", "cql", "--dataset", replay, "--threads", 1)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert logged_rows("runs/Pendulum-v1_cql_seed0")[-1]["eval/return_mean"] > -300
