@@ -1,5 +1,6 @@
 """What the benchmarks share. Each contestant is a process of its own, timed in turns on an otherwise idle machine."""
 
+import argparse
 import json
 import os
 import statistics
@@ -8,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
+from pathlib import Path
 
 PEAK_SIZE, PEAK_REPEATS = 1024, 16
 
@@ -46,9 +48,23 @@ def spread(values: Sequence[float], digits: int = 2) -> str:
     return f"{middle:.{digits}f} ({low:.{digits}f}-{high:.{digits}f})"
 
 
-def confine(cores: int) -> None:
-    """Keep every worker to the same cores, since JAX has no thread setting."""
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+def contest(about: str, our_jobs: Callable, peers: Sequence[Sequence[str]], report: Callable) -> None:
+    """A benchmark's command line. Each of the `peers` is a script in this folder, and its arguments."""
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("--peers", metavar="PYTHON", help="the python of an environment with the peers installed")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.worker:
+        return serve(our_jobs(options.threads))
+
+    # JAX has no thread setting, so every worker is confined to the same cores instead.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
+    commands = [[sys.executable, sys.argv[0], "--worker", "--threads", str(options.threads)]]
+    if options.peers:
+        commands += [[options.peers, str(Path(__file__).with_name(script)), *rest] for script, *rest in peers]
+    report(interleave(commands, options.rounds))
 
 
 def peak_job() -> Callable[[], object]:

@@ -1,15 +1,13 @@
 """CQL, BCQ and BEAR updates beside d3rlpy's, at the `paper` preset's sizes on Hopper, sampling included.
 
-python benchmarks/offline.py [--peer PYTHON] [--threads N] [--rounds N]
+python benchmarks/offline.py [--peers PYTHON] [--threads N] [--rounds N]
 """
 
-import argparse
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
-from common import confine, interleave, matmul_flops, peak_job, report_peak, serve, spread
+from common import contest, matmul_flops, peak_job, report_peak, spread
 
 OBS, ACT, ROWS, UPDATES_PER_JOB = 11, 3, 100_000, 20
 # Both libraries are timed after any warm-up phase.
@@ -68,29 +66,11 @@ def report(seconds: dict[str, list[float]]) -> None:
         for name in (name for name in (algo, f"d3rlpy {algo}") if name in seconds):
             each = [job / UPDATES_PER_JOB for job in seconds[name]]
             shares = spread([100 * work / update / peak for update in each], 0)
-            print(
-                f"{name}: {spread([1000 * update for update in each], 1)} ms; {work / 1e9:.2f} GFLOP, {shares} % of peak"
-            )
+            times = spread([1000 * update for update in each], 1)
+            print(f"{name}: {times} ms; {work / 1e9:.2f} GFLOP, {shares} % of peak")
         if theirs := seconds.get(f"d3rlpy {algo}"):
             print(f"  mbpo-tf is {spread([a / b for a, b in zip(theirs, seconds[algo], strict=True)])} times as fast")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", metavar="PYTHON", help="the python of an environment with offline_peers.txt")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=10)
-    parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.worker:
-        return serve(our_jobs(options.threads))
-
-    confine(options.threads)
-    commands = [[sys.executable, __file__, "--worker", "--threads", str(options.threads)]]
-    if options.peer:
-        commands.append([options.peer, str(Path(__file__).with_name("offline_peer.py"))])
-    report(interleave(commands, options.rounds))
-
-
 if __name__ == "__main__":
-    main()
+    contest(__doc__, our_jobs, [["offline_peer.py"]], report)

@@ -3,11 +3,7 @@
 python benchmarks/speed.py [--peers PYTHON] [--threads N] [--rounds N]
 """
 
-import argparse
-import sys
-from pathlib import Path
-
-from common import confine, interleave, matmul_flops, peak_job, report_peak, serve, spread
+from common import contest, matmul_flops, peak_job, report_peak, spread
 
 UTD, BATCH, STEPS_PER_JOB = 20, 256, 3
 ROLLOUTS = 100_000
@@ -69,22 +65,5 @@ def report(seconds: dict[str, list[float]]) -> None:
         print(f"{name}: {spread(each_update)} ms; mbpo-tf is {spread(ratios)} times as fast")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers", metavar="PYTHON", help="the python of an environment with peers.txt installed")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=30)
-    parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.worker:
-        return serve(our_jobs(options.threads))
-
-    confine(options.threads)
-    commands = [[sys.executable, __file__, "--worker", "--threads", str(options.threads)]]
-    if options.peers:
-        commands += [[options.peers, str(Path(__file__).with_name("peer.py")), name] for name in ("sbx", "sb3")]
-    report(interleave(commands, options.rounds))
-
-
 if __name__ == "__main__":
-    main()
+    contest(__doc__, our_jobs, [["peer.py", "sbx"], ["peer.py", "sb3"]], report)

@@ -78,6 +78,8 @@ def test_combo_decays_only_its_actors_rate_over_the_run(settings, critic_lr):
         agent.assign(part, iteration=500_000)
     metrics = agent.stepped("update", random_rows(1))[1]
     assert [float(metrics["actor_lr"]), float(metrics["critic_lr"])] == pytest.approx([1e-4 * 0.505, critic_lr], 1e-4)
+    agent.assign("actor_optimizer", iteration=1_000_000)
+    assert float(agent.stepped("update", random_rows(1))[1]["actor_lr"]) == pytest.approx(1e-4)  # for fine-tuning
 
 
 def test_only_the_heads_start_small():

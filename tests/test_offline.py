@@ -116,6 +116,24 @@ def test_held_out_episodes_are_not_trained_on_and_bounds_come_from_the_data(plai
     assert not {row.tobytes() for row in data.rows} & {row.tobytes() for row in data.holdout}
 
 
+def test_an_unfinished_episode_spoils_neither_the_mean_return_nor_the_holdout(line_data, caplog):
+    np.savez("cut.npz", **{key: x[:202] for key, x in arrays_of(line_data).items()})
+    data = make_plan(
+        tiny_config(None, ["dataset.action_low=0", "dataset.action_high=2"], algo="bc", dataset="cut.npz")
+    ).data
+    assert data.mean_return == pytest.approx(mbpo_tf.load_dataset(line_data).episode_returns[:10].mean())
+    assert len(data.holdout) == 10
+    assert "actions lie outside the bounds" in caplog.text
+
+
+def test_a_model_fitted_without_a_task_keeps_the_given_bounds(mbpo, plain_data):
+    bounds = "dataset.action_low=-3 dataset.action_high=3"
+    assert mbpo(f"fit-model {plain_data} --out m.npz {bounds} model.max_steps=1 model.hidden_dim=4")[0] == 0
+    settings = f"{bounds} env.termination=never offline_updates=1 --load-model m.npz --freeze-model"
+    assert mbpo(f"train --algo mopo --preset debug --threads 1 --dataset {plain_data} --out run {settings}")[0] == 0
+    assert "names no registered task" in mbpo("eval-model run")[2]
+
+
 def test_each_row_of_a_batch_carries_its_own_facts_and_masks(line_data):
     logged = mbpo_tf.load_dataset(line_data)
     np.savez("gaussians.npz", **arrays_of(line_data))

@@ -90,7 +90,7 @@ class StudyDisplay:
         # If the terminal is too short for all, the running ones matter most.
         by_interest = sorted(range(len(lines)), key=lambda index: self.runs[index].status != "running")
         shown = [lines[index] for index in sorted(by_interest[: max(self._live.console.height - 4, 1)])]
-        footer = f"{summary(self.runs)}; {done:,} of {total:,} real steps ({done / max(total, 1):.0%})"
+        footer = f"{summary(self.runs)}; {done:,} of {total:,} steps or offline updates ({done / max(total, 1):.0%})"
         self._live.update(Text("\n".join([heading, *shown, footer]), no_wrap=True), refresh=True)
 
     def close(self) -> None:

@@ -40,7 +40,7 @@ class OptimizerConfig(Section):
     scheduled: Literal["both", "actor"] = "both"
     """Whether the schedule also applies to the critics."""
     decay_updates: Count | None = None
-    """For `cosine`. `null`: the run's `offline_updates`."""
+    """For `cosine`. `null`: over the offline updates, with the full rates again for any real steps."""
     milestones: Annotated[tuple[Count, ...], Listed] = ()
     """For `steps`: the numbers of updates after which the rates fall."""
     decay: Positive = 0.1

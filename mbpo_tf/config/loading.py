@@ -34,6 +34,8 @@ _SHORTHANDS = {
     "freeze_model": "model.freeze",
 }
 _KWARGS = "env.kwargs"
+# Even for algorithms that do not read them, so a saved config cannot leave them out.
+_SET_BY_PRESETS = ("model", "rollout")
 
 
 def load_config(
@@ -101,7 +103,8 @@ def revise(config: Config, changes: Mapping[str, Any]) -> Config:
 
 def config_text(config: Config) -> str:
     """YAML that gives this config again when fed back, apart from its run folder."""
-    idle = {name for name in SECTIONS if not is_read(name, config.algo) and getattr(config, name) == SECTIONS[name]()}
+    unread = (name for name in SECTIONS if not is_read(name, config.algo) and name not in _SET_BY_PRESETS)
+    idle = {name for name in unread if getattr(config, name) == SECTIONS[name]()}
     return dump_yaml(config.model_dump(exclude={"out", *idle}))
 
 

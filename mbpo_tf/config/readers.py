@@ -12,7 +12,11 @@ def _agent(algos: tuple[str, ...], *keys: str) -> dict[str, tuple[str, ...]]:
     return {f"agent.{key}": algos for key in keys}
 
 
+_WITH_MODEL = ("mbpo", "mopo", "combo")
+
 READERS = {
+    "model": _WITH_MODEL,
+    "rollout": _WITH_MODEL,
     "explore": _SOFT,
     "cql": _CQL,
     "vae": (*_BEAR, "bcq", "bc", "dqfd", "ql-cvae"),

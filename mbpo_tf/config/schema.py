@@ -1,6 +1,7 @@
 """Every config key, with its default, limits and meaning. The defaults are the paper's recipe for an unknown task."""
 
 import json
+from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -31,6 +32,7 @@ from mbpo_tf.config.values import (
     Utd,
     Width,
     Widths,
+    as_typed,
     whole,
 )
 
@@ -72,7 +74,7 @@ class DatasetConfig(Section):
     ends: Literal["terminal", "timeout"] | None = None
     """How all its episodes end, if neither the file nor the task tells."""
     holdout_ratio: Annotated[float, Field(ge=0, lt=1), Numeric] | Literal["auto"] = "auto"
-    """The share kept out of training for the `holdout/` metrics. `auto`: 0.05 without a task, else 0."""
+    """The share kept out of training for the `holdout/` metrics. `auto`: without a task 5%, to 5000 rows."""
     action_low: Annotated[tuple[Real, ...], Listed] | None = None
     """Without a task: the lower action bounds, one for all or one each. `null`: from the data."""
     action_high: Annotated[tuple[Real, ...], Listed] | None = None
@@ -165,6 +167,18 @@ class AgentConfig(Section):
     """A row's chance goes with its priority to this power."""
     importance_exponent: Share = 0
     """Weight each TD error by its row's chance to minus this power. 0 is no correction, 1 the full one."""
+
+    @property
+    def utds(self) -> tuple[Fraction, Fraction]:
+        """The critics' and the actor's."""
+        critic = as_typed(self.critic_utd)
+        return critic, critic / self.actor_delay if self.actor_utd == "tied" else as_typed(self.actor_utd)
+
+    @property
+    def offline_actor_share(self) -> Fraction:
+        """The share of offline updates that also train the actor."""
+        critic, actor = self.utds
+        return min(actor / critic, Fraction(1))
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -1,9 +1,18 @@
 """The kinds of value that config keys take, and the base of every section."""
 
 from contextlib import suppress
+from fractions import Fraction
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+@lru_cache(maxsize=16)
+def as_typed(number: float) -> Fraction:
+    """The fraction that a float stands for: 0.29 × 100 is then 29, where floats give 28.999…"""
+    fraction = Fraction(number).limit_denominator(10**6)
+    return fraction if float(fraction) == number else Fraction(number)
 
 
 def _numeric(value: Any) -> Any:

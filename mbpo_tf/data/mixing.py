@@ -2,21 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from fractions import Fraction
-from functools import lru_cache
 
 import numpy as np
 
+from mbpo_tf.config.values import as_typed
 from mbpo_tf.data.extras import ExtrasTable
 from mbpo_tf.data.pool import Pool
 from mbpo_tf.data.priorities import Priorities
-
-
-@lru_cache(maxsize=16)
-def as_typed(number: float) -> Fraction:
-    """The fraction that a float stands for: 0.29 × 100 is then 29, where floats give 28.999…"""
-    fraction = Fraction(number).limit_denominator(10**6)
-    return fraction if float(fraction) == number else Fraction(number)
 
 
 def real_rows_per_batch(batch_size: int, real_ratio: float) -> int:

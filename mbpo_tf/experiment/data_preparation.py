@@ -1,13 +1,12 @@
 """From the dataset that a config names to the rows that its run trains on."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from mbpo_tf.agents.actors import tanh_gaussian_log_prob
 from mbpo_tf.config.readers import is_read
-from mbpo_tf.config.schema import Config, DatasetConfig
+from mbpo_tf.config.schema import Config
 from mbpo_tf.data.datasets.dataset import Dataset, pool_rows
 from mbpo_tf.data.datasets.training_data import TrainingData
 from mbpo_tf.data.extras import FACTS
@@ -18,16 +17,13 @@ from mbpo_tf.experiment.dataset_loading import read_dataset, spaces_of, warn_of_
 from mbpo_tf.seeding import Stream, generator
 
 USUAL_HOLDOUT = 0.05
-MOST_HOLDOUT_ROWS = 5000
+MOST_USUAL_HOLDOUT_ROWS = 5000
 
 
 def prepare_data(config: Config, source: str, task: Task | None) -> TrainingData:
-    loaded = read_dataset(source, task, config.dataset.ends)
+    loaded = read_dataset(source, task, config.dataset.ends, config.dataset)
     dataset = loaded.dataset
     warn_of_notes(source, loaded.origin)
-    bounds = _given_bounds(config.dataset, dataset, task)
-    if bounds:
-        loaded = loaded._replace(origin=replace(loaded.origin, action_bounds=bounds))
     spaces = spaces_of(loaded, task)
     if task and spaces.obs_dim != task.spaces.obs_dim:
         raise InputError(
@@ -38,27 +34,17 @@ def prepare_data(config: Config, source: str, task: Task | None) -> TrainingData
     rows = pool_rows(dataset, spaces)
     facts = _facts(config, source, dataset, RowLayout(spaces.obs_dim, spaces.act_dim).split(rows).action)
     ratio = config.dataset.holdout_ratio
-    held = _held_out(dataset, (0 if task else USUAL_HOLDOUT) if ratio == "auto" else ratio)
+    usual = 0 if task else min(int(USUAL_HOLDOUT * len(rows)), MOST_USUAL_HOLDOUT_ROWS)
+    held = _held_out(dataset, usual if ratio == "auto" else int(ratio * len(rows)))
     kept = ~held if held.any() else slice(None)
     name = task.name if task else loaded.origin.task_name or Path(source).name
-    lacking_next, mean_return = np.flatnonzero(~dataset.next_is_real[kept]), float(dataset.episode_returns.mean())
+    lacking_next, mean_return = (
+        np.flatnonzero(~dataset.next_is_real[kept]),
+        float(dataset.episode_returns[loaded.whole_episodes].mean()),
+    )
     data = TrainingData(rows[kept], facts[kept], lacking_next, rows[held], spaces, name, mean_return)
     _check_enough(config, source, data)
     return data
-
-
-def _given_bounds(config: DatasetConfig, dataset: Dataset, task: Task | None) -> tuple[np.ndarray, np.ndarray] | None:
-    if config.action_low is None or config.action_high is None:
-        return None
-    if task:
-        raise InputError(f"{task.name} has its own action bounds. Drop dataset.action_low and dataset.action_high.")
-    count = dataset.actions.shape[1]
-    if {len(config.action_low), len(config.action_high)} - {1, count}:
-        raise InputError(f"The data has {count} actions. Give dataset.action_low and _high one value, or one each.")
-    low, high = (np.resize(np.array(bound, np.float32), count) for bound in (config.action_low, config.action_high))
-    if (low > high).any():
-        raise InputError("dataset.action_low is above dataset.action_high. Swap them.")
-    return low, high
 
 
 def _facts(config: Config, source: str, dataset: Dataset, actions: np.ndarray) -> np.ndarray:
@@ -100,16 +86,14 @@ def returns_to_go(rewards: np.ndarray, is_last: np.ndarray, discount: float) -> 
     return np.array(returns[::-1], np.float32)
 
 
-def _held_out(dataset: Dataset, ratio: float) -> np.ndarray:
-    """Whole episodes, since a row's neighbours give it away; or the last rows, if no episode is short enough."""
-    wanted = min(int(ratio * len(dataset)), MOST_HOLDOUT_ROWS)
+def _held_out(dataset: Dataset, wanted: int) -> np.ndarray:
+    """Whole episodes, since a row's neighbours give it away; or the last rows, if too few episodes are short enough."""
     episode = np.cumsum(np.append(False, (dataset.terminals | dataset.timeouts)[:-1]))
     lengths = np.bincount(episode)
     # The same for every seed, so that runs can be compared.
     order = generator(0, Stream.HOLDOUT).permutation(np.flatnonzero(lengths <= wanted))
-    if not len(order):
-        return np.arange(len(dataset)) >= len(dataset) - wanted
-    return np.isin(episode, order[np.cumsum(lengths[order]) <= wanted])
+    held = np.isin(episode, order[np.cumsum(lengths[order]) <= wanted])
+    return held if held.sum() > wanted // 2 else np.arange(len(dataset)) >= len(dataset) - wanted
 
 
 def _check_enough(config: Config, source: str, data: TrainingData) -> None:

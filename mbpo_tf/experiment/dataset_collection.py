@@ -106,7 +106,10 @@ def _check_memory(spaces: Spaces, steps: int) -> None:
 def _spaces_within_bounds(trained_on: State, task: Task) -> Spaces:
     own = policy_spaces(trained_on, task)
     if not own.has_bounds_of(task.spaces):
-        raise InputError(f"The policy's action bounds are not {task.name}'s. Use a task like {trained_on['name']}.")
+        raise InputError(
+            f"The policy's action bounds are not {task.name}'s. Use a task like the one that it was trained for, "
+            "or train it again with this --env."
+        )
     return own
 
 

@@ -36,8 +36,7 @@ def _facts(loaded: LoadedDataset, d4rl: str | None) -> Iterator[tuple[str, str]]
     episodes, terminal, cut = len(dataset.episode_returns), dataset.terminals.sum(), int(origin.last_episode_is_cut)
     yield "episodes", f"{episodes:,}: {terminal:,} terminal, {episodes - terminal - cut:,} timed out, {cut} unfinished"
 
-    # An unfinished episode would drag the figures down, so it counts only when it is the only one.
-    counted = slice(max(episodes - cut, 1))
+    counted = loaded.whole_episodes
     returns = dataset.episode_returns[counted]
     yield "return", f"mean {returns.mean():.1f}, std {returns.std():.1f}, {_span(returns)}"
     if references := D4RL_REFERENCES[d4rl] if d4rl else origin.reference_scores:

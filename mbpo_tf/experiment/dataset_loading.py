@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 import static_fns
+from mbpo_tf.config.schema import DatasetConfig
 from mbpo_tf.data.datasets.dataset import Dataset
 from mbpo_tf.data.datasets.episodes import Ending, EndRules, assemble, breaks
 from mbpo_tf.data.datasets.log import Log, Origin
@@ -32,6 +33,11 @@ class LoadedDataset(NamedTuple):
     dataset: Dataset
     origin: Origin
     rules: EndRules
+
+    @property
+    def whole_episodes(self) -> slice:
+        """An unfinished episode would drag any mean down, so it counts only when it is the only one."""
+        return slice(max(len(self.dataset.episode_returns) - int(self.origin.last_episode_is_cut), 1))
 
 
 def load_dataset(
@@ -64,13 +70,17 @@ def warn_of_notes(source: str | os.PathLike[str], origin: Origin) -> None:
         logger.warning(f"{source}: {note}")
 
 
-def read_dataset(source: str | os.PathLike[str], task: Task | None, ends: Ending | None = None) -> LoadedDataset:
+def read_dataset(
+    source: str | os.PathLike[str], task: Task | None, ends: Ending | None = None, config: DatasetConfig | None = None
+) -> LoadedDataset:
     path = find_dataset(source)
     run = RunFolder(path)
     try:
         log = _read_run(run) if run.holds_run() else read_log(path, _check_size)
         if task:
             _match_task(log, task)
+        if config:
+            _take_given_bounds(log, config, task)
         _note_actions_outside(log)
         rules = _end_rules(task, ends)
         return LoadedDataset(assemble(log, rules), log.origin, rules)
@@ -137,6 +147,20 @@ def _match_task(log: Log, task: Task) -> None:
     origin.action_bounds = _bounds(spaces)
 
 
+def _take_given_bounds(log: Log, config: DatasetConfig, task: Task | None) -> None:
+    if config.action_low is None or config.action_high is None:
+        return
+    if task:
+        raise InputError(f"{task.name} has its own action bounds. Drop dataset.action_low and dataset.action_high.")
+    count = log.fields["actions"].shape[1]
+    if {len(config.action_low), len(config.action_high)} - {1, count}:
+        raise InputError(f"It has {count} actions. Give dataset.action_low and _high one value, or one each.")
+    low, high = (np.resize(np.array(bound, np.float32), count) for bound in (config.action_low, config.action_high))
+    if (low > high).any():
+        raise InputError("dataset.action_low is above dataset.action_high. Swap them.")
+    log.origin.action_bounds = low, high
+
+
 def _note_actions_outside(log: Log) -> None:
     if log.origin.action_bounds is None:
         return
@@ -172,7 +196,7 @@ def spaces_of(loaded: LoadedDataset, task: Task | None) -> Spaces:
     if bounds is None or not np.isfinite(bounds).all():
         logger.warning(
             "No task was named, so the action bounds are taken to be the data's extremes. "
-            "To use the result on a task, name it with --env."
+            "For a task, name it with --env, or give dataset.action_low and dataset.action_high."
         )
         bounds = dataset.actions.min(axis=0), dataset.actions.max(axis=0)
     return Spaces(width, width, *bounds)

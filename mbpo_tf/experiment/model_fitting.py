@@ -72,7 +72,7 @@ def _from_dataset(source: str, env: str | None, overrides: Sequence[str]) -> _Ma
             task = Task(make_env(config.env.id, config.env.kwargs), config.env.observations)
             stack.callback(task.close)
         # The model sees the same rows whichever way an episode ended, so a file need not tell.
-        loaded = read_dataset(source, task, ends="timeout")
+        loaded = read_dataset(source, task, "timeout", config.dataset)
     warn_of_notes(source, loaded.origin)
     spaces, real = spaces_of(loaded, task), loaded.dataset.next_is_real
     layout, count = RowLayout(spaces.obs_dim, spaces.act_dim), int(real.sum())

@@ -101,8 +101,9 @@ def _make_tasks(config: Config, env_factory: EnvFactory | None) -> tuple[Task | 
         if config.env.id is None and not config.steps:
             return None, None
         if config.env.id is None:
-            purpose = " for the real steps" if config.dataset.path else ""
-            raise InputError(f"No task was given{purpose}. Name one, as in --env Hopper-v4.")
+            if config.offline_updates:
+                raise InputError("No task was given for the real steps. Only a run begun with --env can take some.")
+            raise InputError("No task was given. Name one, as in --env Hopper-v4.")
         env_factory = partial(make_env, config.env.id, config.env.kwargs)
     elif not callable(env_factory):
         raise InputError("env_factory must be a function that makes an environment, such as lambda: MyEnv().")

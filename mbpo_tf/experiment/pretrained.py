@@ -51,7 +51,7 @@ class Pretrained:
     @cached_property
     def task(self) -> Task:
         env = self.saved.task and self.saved.task["env"]
-        if not env:
+        if not env or env["id"] is None:
             raise InputError("This model names no registered task. Give one, as --env or env=.")
         task = Task(make_env(env["id"], env["kwargs"]))
         task.spaces = self.spaces

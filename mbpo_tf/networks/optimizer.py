@@ -13,11 +13,15 @@ class Optimizer:
     """Bound to the variables that it trains. Its slots exist from the start, so they can be restored."""
 
     def __init__(
-        self, trained: Sequence[keras.Variable], learning_rate: float, config: OptimizerConfig = _PLAIN_ADAM
+        self,
+        trained: Sequence[keras.Variable],
+        learning_rate: float,
+        config: OptimizerConfig = _PLAIN_ADAM,
+        offline_steps: int = 0,
     ) -> None:
         self._trained = list(trained)
         self._config = config
-        rate = _schedule(learning_rate, config)
+        rate = _schedule(learning_rate, config, offline_steps)
         if config.kind == "adam":
             self._keras = keras.optimizers.Adam(rate, epsilon=1e-8, name="adam")
         else:
@@ -57,9 +61,17 @@ class Optimizer:
         return norm
 
 
-def _schedule(rate: float, config: OptimizerConfig) -> Any:
+class _OfflineCosine(keras.optimizers.schedules.CosineDecay):
+    """Back at its first rate once it is over, or fine-tuning could hardly move the weights."""
+
+    def __call__(self, step: Tensor) -> Tensor:
+        return super().__call__(tf.where(step < self.decay_steps, step, tf.zeros_like(step)))
+
+
+def _schedule(rate: float, config: OptimizerConfig, offline_steps: int) -> Any:
     if config.schedule == "cosine":
-        return keras.optimizers.schedules.CosineDecay(float(rate), config.decay_updates, alpha=0.01)
+        cosine = keras.optimizers.schedules.CosineDecay if config.decay_updates else _OfflineCosine
+        return cosine(float(rate), config.decay_updates or offline_steps, alpha=0.01)
     if config.schedule == "steps":
         last_steps = [milestone - 1 for milestone in sorted(config.milestones)]
         rates = [float(rate * config.decay**passed) for passed in range(len(last_steps) + 1)]

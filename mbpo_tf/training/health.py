@@ -21,5 +21,5 @@ def q_warning(q_mean: float, bound: float) -> str | None:
         return None
     return (
         f"Q values average {q_mean:.4g}, but the rewards seen allow at most ±{bound:.4g}: the critics are diverging. "
-        "Try agent.critic_layer_norm=true, a lower --utd or a higher rollout.real_ratio."
+        "Try agent.critic_layer_norm=true; or a lower --utd, fewer model rows or, offline, a tighter hold to the data."
     )

@@ -9,7 +9,6 @@ from fractions import Fraction
 import numpy as np
 
 from mbpo_tf.config.schema import AgentConfig, Config
-from mbpo_tf.data.mixing import as_typed
 
 # Enough to hide the cost of a call, and few enough that a stop is heard within seconds.
 OFFLINE_UPDATES_PER_CALL = 20
@@ -19,11 +18,9 @@ class UpdateSchedule:
     """After t real steps, floor(t × UTD) updates of each kind have been done, if a round of updates ends there."""
 
     def __init__(self, config: AgentConfig) -> None:
-        critic = as_typed(config.critic_utd)
-        actor = critic / config.actor_delay if config.actor_utd == "tied" else as_typed(config.actor_utd)
-        self._ratios = (critic, actor)
+        self._ratios = config.utds
         self._round = config.update_every
-        self._offline_actor_share = min(actor / critic, Fraction(1))
+        self._offline_actor_share = config.offline_actor_share
         self.slots = math.ceil(max(self._ratios) * self._round)
 
     def totals(self, t: int, offline_updates: int = 0) -> tuple[int, int]:

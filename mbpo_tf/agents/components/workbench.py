@@ -1,5 +1,6 @@
 """What every algorithm starts from: its config, its sizes, its random streams and its observations' scale."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -37,12 +38,10 @@ class Workbench:
 
     def optimizer(self, network: keras.Layer, role: Literal["actor", "critic"]) -> Optimizer:
         agent, chosen = self.config.agent, self.config.optimizer
-        changes = {
-            "schedule": chosen.schedule if chosen.scheduled in ("both", role) else "constant",
-            "decay_updates": chosen.decay_updates or self.config.offline_updates,
-        }
-        rate = agent.actor_lr if role == "actor" else agent.critic_lr
-        return Optimizer(network.variables, rate, chosen.model_copy(update=changes))
+        if chosen.scheduled not in ("both", role):
+            chosen = chosen.model_copy(update={"schedule": "constant"})
+        rate, share = (agent.actor_lr, agent.offline_actor_share) if role == "actor" else (agent.critic_lr, 1)
+        return Optimizer(network.variables, rate, chosen, math.ceil(share * self.config.offline_updates))
 
     def noise(self, optimizer: Optimizer) -> Noise:
         """The draws that belong to this optimiser's next step."""

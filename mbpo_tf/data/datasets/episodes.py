@@ -91,7 +91,7 @@ def _tell_terminals(log: Log, ends: np.ndarray, stops: np.ndarray, rules: EndRul
     else:
         raise InputError(
             "It does not tell terminals from time-outs. Name a task with a time limit (--env, env=), say which they "
-            "all are (--ends, ends=: terminal or timeout), or store a terminals flag."
+            "all are (--ends, ends=, or for training dataset.ends=: terminal or timeout), or store a terminals flag."
         )
     log.origin.notes.append(f"It does not tell terminals from time-outs, so {how}.")
     return terminals
