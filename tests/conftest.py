@@ -25,6 +25,13 @@ def pytest_configure(config):
         ENVIRONMENT["XLA_FLAGS"] = os.environ.setdefault("XLA_FLAGS", quick)
 
 
+def pytest_collection_modifyitems(items):
+    # The longest files first, so that no worker is left alone with one at the end.
+    longest = ["algorithms", "signals", "sweep", "offline", "training", "models", "cli", "checkpoints"]
+    rank = {f"test_{name}": index for index, name in enumerate(longest)}
+    items.sort(key=lambda item: rank.get(item.path.stem, len(rank)))
+
+
 def pytest_collection_finish():
     # Before TensorFlow's first operation, whichever test makes it, so that all runs in this process agree.
     if backend := sys.modules.get("mbpo_tf.networks.backend"):

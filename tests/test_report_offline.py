@@ -63,7 +63,7 @@ def test_a_log_that_ends_during_the_offline_updates_is_incomplete(tmp_path, step
             [{"algo": algo, "overrides": {"cql.weight": weight}} for algo in ("bc", "cql") for weight in (1, 2)],
             ["BC", "CQL, cql.weight=1", "CQL, cql.weight=2"],
         ),
-        ([{}, {"algo": "mopo", "overrides": {"rollout.penalty": 2}}], ["CQL", "MOPO, rollout.penalty=2"]),
+        ([{}, {"algo": "mopo", "overrides": {"rollout.penalty": 2}}], ["CQL", "MOPO"]),
         ([{}, {"steps": 2000}], ["offline only", "2,000 steps"]),
         ([{}, {"updates": 2000}], ["2,000 offline updates", "4,000 offline updates"]),
         (

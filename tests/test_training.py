@@ -173,7 +173,9 @@ def test_q_values_beyond_what_the_rewards_allow_give_one_warning(make_loop, capl
     for _, row in loop.slices(lambda: False):
         if row and row["env_steps"] == 210:
             assert not caplog.records
-            loop.learner.agent.critics.biases[-1].assign(np.full((2, 1, 1), 1e4))
+            state = loop.learner.agent.state()
+            state["critics"]["bias_2"][:] = 1e4
+            loop.learner.agent.restore(state)
     assert [record.message[:29] for record in caplog.records] == ["At step 220, Q values average"]
 
 

@@ -17,6 +17,7 @@ _WITH_MODEL = ("mbpo", "mopo", "combo")
 READERS = {
     "model": _WITH_MODEL,
     "rollout": _WITH_MODEL,
+    "rollout.real_ratio": (*_WITH_CRITICS, "bc"),
     "explore": _SOFT,
     "cql": _CQL,
     "vae": (*_BEAR, "bcq", "bc", "dqfd", "ql-cvae"),
@@ -37,4 +38,4 @@ READERS = {
 
 def is_read(name: str, algo: str) -> bool:
     """For a section or a dotted key."""
-    return all(algo in READERS.get(each, (algo,)) for each in (name, name.partition(".")[0]))
+    return algo in (READERS.get(name) or READERS.get(name.partition(".")[0], (algo,)))

@@ -62,6 +62,8 @@ def _readers(name: str) -> str:
     if name not in READERS:
         return ""
     others = [algo for algo in algorithm_names() if algo not in READERS[name]]
+    if not others:
+        return "For all."
     start, named = ("Not for", others) if len(others) < len(READERS[name]) else ("For", list(READERS[name]))
     return f"{start} {', '.join(f'`{algo}`' for algo in named)}."
 

@@ -16,6 +16,8 @@ class Pool:
         self.capacity = room
         self.first = 0
         self.end = 0
+        self.given = 0
+        """The rows numbered below this came from a dataset."""
         self.lacking_next = np.empty(0, int)
         """The numbers of rows whose next observation is only a stand-in, which no model may learn from."""
         self._ring = np.empty((room, layout.width), np.float32)
@@ -42,6 +44,10 @@ class Pool:
         before_wrap = min(len(rows), len(self._ring) - start)
         self._ring[start : start + before_wrap] = rows[:before_wrap]
         self._ring[: len(rows) - before_wrap] = rows[before_wrap:]
+
+    def preload(self, rows: np.ndarray, lacking_next: np.ndarray) -> None:
+        self.add(rows)
+        self.given, self.lacking_next = len(rows), lacking_next
 
     def take(self, positions: np.ndarray) -> np.ndarray:
         """Rows by position, where 0 is the oldest held. The result has shape [*positions.shape, width]."""

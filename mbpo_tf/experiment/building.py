@@ -44,8 +44,7 @@ def build_loop(plan: Plan) -> Loop:
     agent = Agent(build_rule(config, layout, data), config, layout)
     real = Pool(layout, real_pool_rows(config, len(data.rows) if data else 0))
     if data:
-        real.add(data.rows)
-        real.lacking_next = data.lacking_next
+        real.preload(data.rows, data.lacking_next)
     imagination = _build_imagination(plan, agent, real) if config.uses_model else None
     learner = Learner(config, agent, _build_mix(plan, real, imagination.pool if imagination else None))
     collector = Collector(plan.task, real, config.seed) if plan.task else None

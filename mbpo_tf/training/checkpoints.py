@@ -31,13 +31,12 @@ class Segment(NamedTuple):
 
 
 class PoolFiles:
-    """Keeps the rows that are added from now on. A dataset's are in the pool already, and in a file of their own."""
+    """All of a pool's rows but a dataset's, which have a file of their own and are in the pool before any restore."""
 
     def __init__(self, folder: Path, name: str, pool: Pool) -> None:
         self._folder = folder
         self._name = name
         self._pool = pool
-        self._given = pool.end
         self._segments: list[Segment] = []
 
     def paths(self) -> set[Path]:
@@ -49,7 +48,7 @@ class PoolFiles:
     def write(self, whole_segments_only: bool) -> None:
         pool = self._pool
         size = max(SEGMENT_BYTES // (4 * pool.layout.width), 1)
-        start = max(self._segments[-1].stop if self._segments else self._given, pool.first)
+        start = max(self._segments[-1].stop if self._segments else pool.given, pool.first)
         while pool.end - start >= (size if whole_segments_only else 1):
             rows = pool.rows(start, start + size)
             segment = Segment(start, start + len(rows), zlib.crc32(rows.data))
