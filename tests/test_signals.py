@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import psutil
+import pytest
 
 from helpers import assert_same_run, finish, logged_rows, run, start, tensorboard_scalars, wait_until
 from mbpo_tf.training.checkpoints import read_checkpoint
@@ -81,6 +82,7 @@ def test_hopper_survives_every_kind_of_stop():
     assert_ends_like("unbroken")
 
 
+@pytest.mark.slow
 def test_ant_resumes_in_the_middle_of_a_refit_and_an_episode():
     long_refits = ("model.max_steps=300", "model.patience=1e6", "model.train_freq=100", "model.save_every=1")
     command = (
