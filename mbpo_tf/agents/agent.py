@@ -22,6 +22,7 @@ class Agent:
         self._parts = parts = rule.parts()
         self._config = config
         self._layout = layout
+        self._is_guided = config.explore != ExploreConfig()
         self._loop = UpdateLoop(parts.critic_step, parts.actor_step, config.log.gradient_norms)
         self._gaussian_compiled, self._q_compiled = compiled(self._gaussian_block), compiled(self._q_block)
 
@@ -44,7 +45,7 @@ class Agent:
     def explorer(self) -> Actor:
         """The actor that takes the real steps."""
         actor, critics = self.actor(), self._parts.critics
-        if self._config.explore != ExploreConfig() and isinstance(actor, TanhGaussianActor) and critics:
+        if self._is_guided and isinstance(actor, TanhGaussianActor) and critics:
             return GuidedActor(actor, critics.first_arrays(), self._config.explore)
         return actor
 

@@ -22,15 +22,12 @@ def main(arguments: Sequence[str]) -> None:
     from mbpo_tf.experiment.scoring import score_policy
 
     score = score_policy(options.policy, options.env, options.episodes, options.seed, options.max_steps, options.video)
-    when = "update {offline_updates}" if score["offline_updates"] and not score["env_steps"] else "step {env_steps}"
+    is_offline = score["offline_updates"] and not score["env_steps"]
+    when = f"update {score['offline_updates']}" if is_offline else f"step {score['env_steps']}"
     summary = (
-        "{env}, policy of "
-        + when
-        + (
-            ": return {return_mean:.1f} ± {return_std:.1f} over {episodes} episodes "
-            "(min {return_min:.1f}, max {return_max:.1f}, mean length {length_mean:.0f})"
-        )
+        "{env}, policy of {when}: return {return_mean:.1f} ± {return_std:.1f} over {episodes} episodes "
+        "(min {return_min:.1f}, max {return_max:.1f}, mean length {length_mean:.0f})"
     )
-    print(json.dumps(score) if options.json else summary.format(**score))
+    print(json.dumps(score) if options.json else summary.format(when=when, **score))
     if options.video and not options.json:
         print(f"Recorded the first episode in {options.video}")

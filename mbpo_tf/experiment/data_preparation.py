@@ -38,10 +38,8 @@ def prepare_data(config: Config, source: str, task: Task | None) -> TrainingData
     held = _held_out(dataset, usual if ratio == "auto" else int(ratio * len(rows)))
     kept = ~held if held.any() else slice(None)
     name = task.name if task else loaded.origin.task_name or Path(source).name
-    lacking_next, mean_return = (
-        np.flatnonzero(~dataset.next_is_real[kept]),
-        float(dataset.episode_returns[loaded.whole_episodes].mean()),
-    )
+    lacking_next = np.flatnonzero(~dataset.next_is_real[kept])
+    mean_return = float(dataset.episode_returns[loaded.whole_episodes].mean())
     data = TrainingData(rows[kept], facts[kept], lacking_next, rows[held], spaces, name, mean_return)
     _check_enough(config, source, data)
     return data

@@ -78,7 +78,11 @@ class Loop:
                 self.timer.stamp(phase)
             else:
                 phase = "updates"
-                self._update_offline() if is_offline else self._step_and_update(t)
+                if is_offline:
+                    self._update_offline()
+                else:
+                    self._collect(t)
+                    self.averages.add("agent", self.learner.update(t, self._real_ratio))
                 self.timer.stamp(phase)
             yield phase, row
 
@@ -90,10 +94,6 @@ class Loop:
         stop = offline_stop(self.config, self.offline_updates)
         self.averages.add("agent", self.learner.update_offline(self.offline_updates, stop, self._real_ratio))
         self.offline_updates = stop
-
-    def _step_and_update(self, t: int) -> None:
-        self._collect(t)
-        self.averages.add("agent", self.learner.update(t, self._real_ratio))
 
     def _collect(self, t: int) -> None:
         assert self.collector
