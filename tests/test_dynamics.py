@@ -120,6 +120,22 @@ def test_a_budget_ends_a_refit_and_adam_carries_over():
     assert fitter.state()["optimizer"]["iteration"] == 42
 
 
+@pytest.mark.parametrize(
+    ("settings", "summed_shares"),
+    [({"max_steps": 20}, 20), ({"max_steps": 20, "anneal_lr": True}, 10.5), ({"anneal_lr": True, "patience": 1}, None)],
+)
+def test_the_rate_falls_to_zero_over_each_refits_budget(settings, summed_shares):
+    fitter, pool = make_fitter(**settings), linear_pool(500)
+    bound = fitter.ensemble.bounds.high
+    trained = [*fitter.ensemble.network.variables, *fitter.ensemble.bounds.variables]
+    # Under a constant gradient, each of Adam's steps is as long as its rate.
+    fitter.loss = lambda inputs, targets: sum(tf.reduce_sum(each.value) * float(each is bound) for each in trained)
+    for _ in range(2):
+        before = bound.numpy()
+        steps = fit(fitter, pool)["fit_steps"]
+        np.testing.assert_allclose(before - bound.numpy(), 3e-3 * (summed_shares or steps), rtol=1e-3)
+
+
 def test_a_time_limit_ends_a_refit():
     assert fit(make_fitter(max_seconds=1e-6), linear_pool(9000))["fit_steps"] == 16
 

@@ -218,6 +218,8 @@ class ModelConfig(Section):
     """Rows per member and gradient step."""
     lr: Positive = 1e-3
     """Adam learning rate."""
+    anneal_lr: bool = False
+    """Lower that rate in a straight line to 0 over each refit's `max_steps`, if it has such a limit."""
     weight_decay_scale: NonNegative = 1
     """Multiplies the paper's per-layer weight decay, 2.5e-5 to 1e-4."""
     holdout_ratio: Annotated[float, Field(gt=0, lt=1), Numeric] = 0.2

@@ -25,6 +25,12 @@ def weight_decays(hidden_layers: int) -> list[float]:
     return [*[2.5e-5, 5e-5, *[7.5e-5] * hidden_layers][:hidden_layers], 1e-4]
 
 
+def learning_rates(config: ModelConfig, steps: np.ndarray) -> np.ndarray:
+    """For these gradient steps of a refit, counted from 0."""
+    shares = 1 - steps / config.max_steps if config.anneal_lr and config.max_steps else np.ones(len(steps))
+    return (config.lr * shares).astype(np.float32)
+
+
 @dataclass
 class Progress:
     """How far a refit has come. With the pool and the seed, it is enough to go on from."""
@@ -134,15 +140,17 @@ class Fitter:
         """One gradient step for each of up to STEPS_PER_CALL batches of positions [steps, E, B]."""
         padded = np.resize(batches, (STEPS_PER_CALL, *batches.shape[1:]))
         inputs, targets = self.ensemble.training_pairs(pool.layout.split(pool.take(padded)))
-        sums = self._descend_compiled(np.int32(len(batches)), inputs, targets)
+        rates = learning_rates(self._config, progress.steps + np.arange(STEPS_PER_CALL))
+        sums = self._descend_compiled(np.int32(len(batches)), inputs, targets, rates)
         if not np.isfinite(sums[0]):
             raise NonFiniteError("model/loss")
         progress.sums = progress.sums + sums
         progress.steps += len(batches)
         progress.steps_in_pass += len(batches)
 
-    def _descend(self, count: Tensor, inputs: Tensor, targets: Tensor) -> Tensor:
+    def _descend(self, count: Tensor, inputs: Tensor, targets: Tensor, rates: Tensor) -> Tensor:
         def step(index: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]:
+            self._optimizer.set_learning_rate(rates[index])
             with self._optimizer.tape() as tape:
                 loss = self.loss(inputs[index], targets[index])
             gradient_norm = self._optimizer.step(tape, loss)

@@ -42,6 +42,10 @@ class Optimizer:
         """Of the next step."""
         return tf.convert_to_tensor(self._keras.learning_rate, tf.float32)
 
+    def set_learning_rate(self, rate: Tensor) -> None:
+        """For an optimiser without a schedule of its own."""
+        self._keras.learning_rate = rate
+
     def tape(self) -> tf.GradientTape:
         """A tape that records only what this optimiser trains."""
         return _Tape(self._trained)

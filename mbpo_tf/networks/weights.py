@@ -5,12 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from mbpo_tf.networks.backend import tf
 from mbpo_tf.storage import State
 
 
 def arrays_of(part: Any) -> dict[str, np.ndarray]:
     """A copy of the `variables` of a layer or an optimiser."""
-    return {name: np.array(variable.value.numpy()) for name, variable in _named(part).items()}
+    return {name: _read(variable.value) for name, variable in _named(part).items()}
+
+
+def _read(variable: tf.Variable) -> np.ndarray:
+    # The actor is read at every real step, and `variable.numpy()` spends most of its time on scopes and a second op.
+    return np.array(tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype))
 
 
 def _named(part: Any) -> dict[str, Any]:
