@@ -17,7 +17,8 @@ model:
   hidden_dim: 160
   hidden_layers: 3
   batch_size: 128
-  lr: 1.5e-3
+  lr: 4e-3
+  anneal_lr: true
   normalize_targets: true
   max_steps: 500
   patience: 50

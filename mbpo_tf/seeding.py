@@ -34,6 +34,7 @@ class Stream(IntEnum):
     BOOTSTRAP = 20
     HOLDOUT = 21
     NOISE_TABLE = 22
+    PINK_NOISE = 23
 
 
 def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:

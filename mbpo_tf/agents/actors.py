@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mbpo_tf.agents.interface import Actor
+from mbpo_tf.agents.interface import Actor, Normals
 from mbpo_tf.config.algorithm_sections import ExploreConfig
 from mbpo_tf.data.scaling import LAYER_NORM_EPSILON
 from mbpo_tf.storage import State
@@ -73,7 +73,7 @@ def _gaussian(network: Weights, obs: Any) -> tuple[Any, Any]:
     return x[..., :act_dim], np.minimum(np.maximum(x[..., act_dim:], low), high)
 
 
-def _noise(table: np.ndarray, obs: Any, rng: np.random.Generator | None) -> np.ndarray:
+def _noise(table: np.ndarray, obs: Any, rng: Normals | None) -> np.ndarray:
     """Fresh noise for each observation, or else the stored table, which makes a sampling policy deterministic."""
     return table if rng is None else rng.standard_normal((*obs.shape[:-1], *table.shape), np.float32)
 
@@ -88,7 +88,7 @@ class TanhGaussianActor(SavedActor):
         """The mean and log-std, before squashing."""
         return _gaussian(self.network, self.standardised(obs))
 
-    def act(self, obs: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+    def act(self, obs: np.ndarray, rng: Normals | None = None) -> np.ndarray:
         mean, log_std = self.gaussian(obs)
         if rng is None:
             return np.tanh(mean)
@@ -101,7 +101,7 @@ class TanhActor(SavedActor):
 
     kind = "tanh"
 
-    def act(self, obs: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+    def act(self, obs: np.ndarray, rng: Normals | None = None) -> np.ndarray:
         action = np.tanh(forward(self.network, self.standardised(obs)))
         return (
             action if rng is None else clip(action + EXPLORATION_STD * rng.standard_normal(action.shape, np.float32), 1)
@@ -116,7 +116,7 @@ class DecoderActor(SavedActor):
     noise: np.ndarray
     noise_limit: float
 
-    def act(self, obs: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+    def act(self, obs: np.ndarray, rng: Normals | None = None) -> np.ndarray:
         latent = clip(_noise(self.noise, obs, rng), self.noise_limit)
         return np.tanh(forward(self.network, self.standardised(obs), latent))
 
@@ -129,7 +129,7 @@ class BestGaussianActor(SavedActor):
     critic: Weights
     noise: np.ndarray
 
-    def act(self, obs: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+    def act(self, obs: np.ndarray, rng: Normals | None = None) -> np.ndarray:
         x = self.standardised(obs)[..., None, :]
         mean, log_std = _gaussian(self.network, x)
         candidates = np.tanh(mean + np.exp(log_std) * _noise(self.noise, obs, rng))
@@ -147,7 +147,7 @@ class BestPerturbedActor(SavedActor):
     noise: np.ndarray
     noise_limit: float
 
-    def act(self, obs: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+    def act(self, obs: np.ndarray, rng: Normals | None = None) -> np.ndarray:
         x = self.standardised(obs)[..., None, :]
         sampled = np.tanh(forward(self.network, x, clip(_noise(self.noise, obs, rng), self.noise_limit)))
         candidates = clip(sampled + self.max_perturbation * np.tanh(forward(self.perturbation, x, sampled)), 1)
@@ -162,7 +162,7 @@ class GuidedActor:
     critic: Weights
     config: ExploreConfig
 
-    def act(self, obs: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+    def act(self, obs: np.ndarray, rng: Normals | None = None) -> np.ndarray:
         if rng is None:
             return self.actor.act(obs)
         config, x = self.config, self.actor.standardised(obs)[..., None, :]

@@ -30,10 +30,16 @@ class Updates(NamedTuple):
     """[K, B, width], or None where the actor shares the first group's batch."""
 
 
+class Normals(Protocol):
+    """What an actor needs of a random generator."""
+
+    def standard_normal(self, size: tuple[int, ...], dtype: type[np.float32], /) -> np.ndarray: ...
+
+
 class Actor(Protocol):
     """A policy's weights at one moment, run without TensorFlow. Actions are in [-1, 1]."""
 
-    def act(self, obs: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+    def act(self, obs: np.ndarray, rng: Normals | None = None) -> np.ndarray:
         """[..., S] -> [..., A]. Deterministic unless given a generator."""
 
     def state(self) -> State: ...

@@ -145,6 +145,8 @@ class AgentConfig(Section):
     """`auto` is minus the number of actions."""
     action_prior: Literal["uniform", "normal"] = "uniform"
     """The prior over actions in the actor's loss."""
+    action_noise: Literal["white", "pink"] = "white"
+    """The noise behind the actions of real steps: independent, or correlated over up to 32 steps."""
     normalize_observations: bool = False
     """Standardise the agent's observations by the mean and std of the real rows before its first update."""
     critic_layer_norm: bool = False

@@ -47,7 +47,7 @@ def build_loop(plan: Plan) -> Loop:
         real.preload(data.rows, data.lacking_next)
     imagination = _build_imagination(plan, agent, real) if config.uses_model else None
     learner = Learner(config, agent, _build_mix(plan, real, imagination.pool if imagination else None))
-    collector = Collector(plan.task, real, config.seed) if plan.task else None
+    collector = Collector(plan.task, real, config.seed, config.agent.action_noise == "pink") if plan.task else None
     holdout = layout.split(data.holdout) if data and len(data.holdout) else None
     return Loop(config, real, learner, collector, imagination, plan.eval_task, holdout)
 

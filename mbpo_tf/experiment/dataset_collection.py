@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mbpo_tf.agents.actors import TanhGaussianActor, tanh_gaussian_log_prob
-from mbpo_tf.agents.interface import Actor
+from mbpo_tf.agents.interface import Actor, Normals
 from mbpo_tf.data.datasets.writing import write_dataset
 from mbpo_tf.data.rows import RowLayout
 from mbpo_tf.envs.making import make_env
@@ -33,7 +33,7 @@ class _RecordingActor:
         self.steps_noted = 0
         self.mean, self.log_std, self.unsquashed = np.empty((3, steps, spaces.act_dim), np.float32)
 
-    def act(self, obs: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+    def act(self, obs: np.ndarray, rng: Normals | None = None) -> np.ndarray:
         obs = obs[: self._obs_dim]
         if rng is None or not isinstance(self._actor, TanhGaussianActor):
             return self._actor.act(obs, rng)

@@ -11,6 +11,7 @@ from mbpo_tf.envs.task import Task
 from mbpo_tf.errors import NonFiniteError
 from mbpo_tf.seeding import Stream, generator, integer_seed
 from mbpo_tf.storage import State
+from mbpo_tf.training.pink_noise import PinkNoise
 
 logger = logging.getLogger(__name__)
 
@@ -18,13 +19,14 @@ logger = logging.getLogger(__name__)
 class Collector:
     """Steps the training environment. Each episode has its own seed, so its actions are enough to rebuild it."""
 
-    def __init__(self, task: Task, pool: Pool, seed: int) -> None:
+    def __init__(self, task: Task, pool: Pool, seed: int, pink_noise: bool = False) -> None:
         self.task = task
         self.pool = pool
         self.env_steps = 0
         self.episodes = 0
         self.largest_reward = 0.0
         self._seed = seed
+        self._pink_noise = pink_noise
         self._obs: np.ndarray | None = None  # None between episodes
         self._actions: list[np.ndarray] = []
         self._return = 0.0
@@ -33,8 +35,7 @@ class Collector:
         """One step with a sampled action, or a uniform one without an actor. Returns the step's metrics."""
         if self._obs is None:
             self._obs, self._actions, self._return = self._reset(), [], 0.0
-        rng = generator(self._seed, Stream.ACTION, self.env_steps)
-        action = actor.act(self._obs, rng) if actor else self.task.spaces.random_action(rng)
+        action = self._action(self._obs, actor)
         if not np.isfinite(action).all():
             raise NonFiniteError("the policy's action")
         metrics = {"action_noise": float(np.linalg.norm(action - actor.act(self._obs)))} if actor else {}
@@ -51,6 +52,12 @@ class Collector:
             return metrics
         self._end_episode()
         return metrics | {"return_mean": self._return, "length_mean": len(self._actions)}
+
+    def _action(self, obs: np.ndarray, actor: Actor | None) -> np.ndarray:
+        if actor and self._pink_noise:
+            return actor.act(obs, PinkNoise(self._seed, self.env_steps))
+        rng = generator(self._seed, Stream.ACTION, self.env_steps)
+        return actor.act(obs, rng) if actor else self.task.spaces.random_action(rng)
 
     def _reset(self) -> np.ndarray:
         return self.task.reset(integer_seed(self._seed, Stream.EPISODE, self.episodes))
