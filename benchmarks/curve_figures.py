@@ -1,6 +1,7 @@
 """The figures of docs/results.md."""
 
 from collections.abc import Sequence
+from statistics import mode
 
 import numpy as np
 from curve_files import Curve
@@ -20,6 +21,7 @@ LINES = {
 PUBLISHED = "Published MBPO, mean ± std"
 GREY = "#777777"
 SEEDS = "Thick lines are means over seeds, and thin ones single seeds. Nothing is smoothed."
+ONE_MACHINE = "A panel shows only the runs of the machine that ran most of its task's."
 
 
 def published_mbpo(task: str) -> PublishedCurve | None:
@@ -45,17 +47,16 @@ def by_minutes(curves: Sequence[Curve], tasks: Sequence[str]) -> bytes:
     """The paper gives no times, so its band is level: where its curve stands when ours end."""
     canvas, legend = Canvas(len(tasks)), {}
     for axes, task in zip(canvas.panels, tasks, strict=True):
-        legend |= _draw(axes, curves, task, "core_minutes", "eval_return")
-        ours = [curve for curve in curves if curve.source.task == task]
-        quick = [curve for curve in ours if curve.source.setting != "paper"]
-        peaks = " and ".join(sorted({curve.source.peak_gflops for curve in ours}))
-        longest = max(curve.columns["core_minutes"][-1] for curve in quick)
-        axes.set(xlabel=f"Minutes on one core of {peaks} GFLOP/s", xlim=(0, 1.03 * longest))
+        # Times from different machines cannot be averaged.
+        peak = mode(curve.source.peak_gflops for curve in curves if curve.source.task == task)
+        timed = [curve for curve in curves if curve.source.peak_gflops == peak]
+        legend |= _draw(axes, timed, task, "core_minutes", "eval_return")
+        axes.set_xlabel(f"Minutes on one core of {peak} GFLOP/s")
         _, mean, std = published_mbpo(task).until(_last_step(curves, task))
         band = axes.axhspan(mean[-1] - std[-1], mean[-1] + std[-1], color=GREY, alpha=0.2, linewidth=0, zorder=1)
         legend[f"{PUBLISHED}, at the last step"] = (band, axes.axhline(mean[-1], color=GREY, linewidth=1, zorder=1))
     canvas.panels[0].set_ylabel("Evaluation return")
-    return canvas.render(legend, credits=[SEEDS])["png"]
+    return canvas.render(legend, credits=[SEEDS, ONE_MACHINE])["png"]
 
 
 def trust(curves: Sequence[Curve], tasks: Sequence[str]) -> bytes:
@@ -65,6 +66,7 @@ def trust(curves: Sequence[Curve], tasks: Sequence[str]) -> bytes:
         _draw(above, curves, task, "env_steps", "model_error")
         _draw(below, curves, task, "env_steps", "real_ratio")
         above.set(yscale="log", ylim=(1e-3, 1), xlabel="")
+        above.yaxis.set_major_formatter("{x:g}")
         below.set(ylim=(0, 1), title="")
     errors[0].set_ylabel("Error on fresh rows")
     ratios[0].set_ylabel("Real ratio")

@@ -67,12 +67,11 @@ def figures(curves: Sequence[Curve]) -> dict[str, bytes]:
     def tasks(setting: str) -> list[str]:
         return sorted({curve.source.task for curve in only(setting)})
 
-    timed = only("fast", "control") + [curve for curve in only("paper") if curve.source.task == "Hopper-v4"]
     with report_look():
         return {
             "paper": curve_figures.by_steps(only("paper"), tasks("paper")),
             "fast_steps": curve_figures.by_steps(only("fast", "control"), tasks("fast")),
-            "fast_minutes": curve_figures.by_minutes(timed, tasks("fast")),
+            "fast_minutes": curve_figures.by_minutes(only("fast", "control"), tasks("fast")),
             "fast_trust": curve_figures.trust(only("fast"), tasks("fast")),
         }
 
