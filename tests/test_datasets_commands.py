@@ -35,7 +35,9 @@ def write_policy(env, mean=0.3, log_std=-0.5, kept=None):
     network = {"kernel_0": kernel, "bias_0": np.float32([mean, log_std]).repeat(spaces.act_dim)[None]}
     inputs = {"mean": np.zeros(spaces.obs_dim, np.float32), "std": np.ones(spaces.obs_dim, np.float32)}
     state = {"name": task.name, "env": {"id": env, "kwargs": {}}, "spaces": spaces.state()}
-    save_policy(Path("policy.npz"), TanhGaussianActor(network, inputs, None), state, 0)
+    save_policy(
+        Path("policy.npz"), TanhGaussianActor(network, inputs, None), state, {"env_steps": 0, "offline_updates": 0}
+    )
 
 
 def test_random_data_is_in_the_tasks_units_and_repeats_under_its_seed(mbpo):
@@ -66,6 +68,15 @@ def test_log_probabilities_are_densities_of_the_stored_actions(mbpo):
     assert (noise.mean(), noise.std()) == pytest.approx((0, 1), abs=0.1)
     density = np.exp(-(noise**2) / 2) / (std * np.sqrt(2 * np.pi)) / (1 - unit**2) / radius
     assert_allclose(data.action_log_probs, np.log(density).sum(axis=1), atol=1e-3)
+
+
+def test_a_policy_with_other_action_bounds_is_not_used_silently(mbpo, caplog):
+    write_policy("toy_tasks:Reach-v0")
+    assert mbpo("eval policy.npz --episodes 1")[0] == 0
+    assert "not rescaled" not in caplog.text
+    assert mbpo("eval policy.npz --episodes 1 --env toy_tasks:ShiftedReach-v0")[0] == 0
+    assert "not rescaled" in caplog.text
+    assert "action bounds are not" in mbpo("collect --policy policy.npz --env toy_tasks:ShiftedReach-v0")[2]
 
 
 def test_a_saturated_policy_has_finite_log_probabilities(mbpo):

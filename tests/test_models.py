@@ -147,6 +147,11 @@ def test_fit_model_beats_the_runs_own_and_eval_model_shows_it(mbpo, hopper_run):
     assert {"errors.png", "trajectory_0.png"} <= {path.name for path in Path("new").iterdir()}
 
 
+def test_a_refitted_model_counts_the_real_steps_of_the_one_it_began_from(mbpo, hopper_run):
+    assert mbpo(f"fit-model {hopper_run.path} --out new.npz model.load={hopper_run.path} model.max_steps=1")[0] == 0
+    assert read_model(Path("new.npz")).env_steps == 2 * read_model(hopper_run.path / "model.npz").env_steps
+
+
 class Drifting:
     """Predicts that x stays, with std 2, where it really moves by N(0, 1); and the constant reward exactly."""
 

@@ -141,4 +141,5 @@ gym.register("EndlessLine-v0", Line)
 AWKWARD = {"scales": (1e-3, 1, 1e3), "constant": 7, "low": (0, -10, 2), "high": (1, 3, 2.5)}
 gym.register("Reach-v0", Reach, max_episode_steps=100)
 gym.register("AwkwardReach-v0", Reach, max_episode_steps=100, kwargs=AWKWARD)
+gym.register("ShiftedReach-v0", Reach, max_episode_steps=100, kwargs={"low": (0, 0, 0), "high": (2, 2, 2)})
 gym.register("EndlessReach-v0", Reach)

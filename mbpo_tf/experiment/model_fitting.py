@@ -110,5 +110,6 @@ def _fit(material: _Material, out: Path, on_pass: Callable[[int, float], None]) 
         raise TrainingError(
             f"{error} became non-finite. Lower model.lr, or set model.normalize_targets=true."
         ) from None
-    SavedModel(fitter.ensemble.state(), task, len(pool), termination).write(out)
+    pretraining_steps = (pretrained.env_steps or 0) if pretrained else 0
+    SavedModel(fitter.ensemble.state(), task, pretraining_steps + len(pool), termination).write(out)
     return {"rows": len(pool), **metrics}
