@@ -32,12 +32,13 @@ def fast_table(curves: Sequence[Curve]) -> str:
                 *([task, steps, "`fast`"] if is_fast else ["", "", "Control"]),
                 f"**{score:.0f}**" if is_fast else f"{score:.0f}",
                 FLOORS[task] if is_fast else "",
+                _names(seeds),
                 _by_seed(seeds, lambda seed: seed.score()),
                 _by_seed(seeds, lambda seed: seed.columns["eval_return"][-1]),
                 _minutes(seeds),
             ]
         )
-    header = ["Task", "Real steps", "Setting", "Score", "Published", "Each seed's score", "Last returns"]
+    header = ["Task", "Real steps", "Setting", "Score", "Published", "Seeds", "Their scores", "Last returns"]
     return _table([*header, "Core-minutes (peak)"], rows)
 
 
@@ -48,9 +49,8 @@ def paper_table(curves: Sequence[Curve]) -> str:
         if curve := curve_figures.published_mbpo(task):
             _, mean, std = curve.until(steps)
             published = f"{mean[-1]:.0f} ± {std[-1]:.0f}"
-        names = ", ".join(seed.source.seed for seed in seeds)
         last = _by_seed(seeds, lambda seed: seed.columns["eval_return"][-1])
-        rows.append([task, f"{steps:,}", names, last, published, _minutes(seeds)])
+        rows.append([task, f"{steps:,}", _names(seeds), last, published, _minutes(seeds)])
     return _table(["Task", "Real steps", "Seeds", "Last returns", "Published", "Core-minutes (peak)"], rows)
 
 
@@ -82,6 +82,10 @@ def _groups(curves: Sequence[Curve], *settings: str) -> list[tuple[tuple[str, st
     return [
         (key, list(group)) for key, group in groupby(chosen, lambda curve: (curve.source.task, curve.source.setting))
     ]
+
+
+def _names(seeds: Sequence[Curve]) -> str:
+    return ", ".join(seed.source.seed for seed in seeds)
 
 
 def _by_seed(seeds: Sequence[Curve], figure) -> str:

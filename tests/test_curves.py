@@ -23,7 +23,7 @@ def test_a_score_is_the_mean_over_seeds_of_the_last_5000_steps(tmp_path):
     ]
     record(runs, tmp_path / "curves", "abc1234", 90)
     _, _, fast, control = fast_table(read_curves(tmp_path / "curves")).splitlines()
-    assert "| **1000** | 5524 | 800, 1200 | 1000, 1000 |" in fast
+    assert "| **1000** | 5524 | 0, 1 | 800, 1200 | 1000, 1000 |" in fast
     assert "| Control | 7 |" in control
 
 

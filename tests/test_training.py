@@ -100,6 +100,18 @@ def test_refit_points_follow_t_and_not_the_epochs(make_loop):
     assert rollouts == [(30, 1), (35, 1), (40, 2), (45, 2), (50, 3), (55, 3)]
 
 
+@pytest.mark.parametrize(("cut", "ends"), [(None, [20, 40, 60]), (8, [8, 16, 24, 44]), (25, [20, 40, 60])])
+def test_only_the_episodes_of_the_warm_up_are_cut_and_as_time_limits(make_loop, cut, ends):
+    loop = make_loop({"warmup_steps": 30, "warmup_episode_steps": cut, "steps": 60, "rollout.real_ratio": 1})
+    loop.learner.update = lambda t, real_ratio: {}
+    list(loop.slices(lambda: False))
+    rows = loop.real.layout.split(loop.real.rows())
+    resets = (rows.obs[1:] != rows.next_obs[:-1]).any(axis=1)
+    assert (np.flatnonzero(rows.timeout) + 1).tolist() == ends
+    assert (np.flatnonzero(resets) + 1).tolist() == [end for end in ends if end < 60]
+    assert not rows.terminal.any()
+
+
 def test_a_real_ratio_of_one_builds_no_model(make_loop):
     assert make_loop({"rollout.real_ratio": 1}).imagination is None
 

@@ -344,6 +344,8 @@ class Config(Section):
     """Real steps in all, warm-up included."""
     warmup_steps: CountOrZero = 5000
     """Real steps with uniform random actions before any learning."""
+    warmup_episode_steps: Count | None = None
+    """Cut the warm-up's episodes at this length, for a task in which a body that falls stays down. `null`: no cut."""
     epoch_length: Count = 1000
     """Real steps, or offline updates, per epoch. An epoch ends with an evaluation, a log row and a checkpoint."""
     real_pool_size: Count = 1_000_000

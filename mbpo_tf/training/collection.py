@@ -31,7 +31,7 @@ class Collector:
         self._actions: list[np.ndarray] = []
         self._return = 0.0
 
-    def step(self, actor: Actor | None) -> dict[str, float]:
+    def step(self, actor: Actor | None, max_episode_steps: int | None = None) -> dict[str, float]:
         """One step with a sampled action, or a uniform one without an actor. Returns the step's metrics."""
         if self._obs is None:
             self._obs, self._actions, self._return = self._reset(), [], 0.0
@@ -40,6 +40,7 @@ class Collector:
             raise NonFiniteError("the policy's action")
         metrics = {"action_noise": float(np.linalg.norm(action - actor.act(self._obs)))} if actor else {}
         next_obs, reward, terminated, truncated = self.task.step(action)
+        truncated = truncated or len(self._actions) + 1 == max_episode_steps
 
         timeout = truncated and not terminated
         self.pool.add(self.pool.layout.pack(Batch(self._obs, action, reward, next_obs, terminated, timeout)))

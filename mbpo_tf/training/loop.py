@@ -100,7 +100,8 @@ class Loop:
         agent = self.learner.agent
         if self.offline_updates and not self.env_steps:
             self._end_epoch()  # the last offline one, however short
-        self.averages.add("train", self.collector.step(agent.explorer() if t >= 0 else None))
+        actor, max_episode_steps = (agent.explorer(), None) if t >= 0 else (None, self.config.warmup_episode_steps)
+        self.averages.add("train", self.collector.step(actor, max_episode_steps))
         if t == -1 and not self.offline_updates:
             agent.prepare(self.real.rows())
         self.timer.stamp("collect")
