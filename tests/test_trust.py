@@ -6,7 +6,7 @@ import pytest
 from helpers import tiny_config
 from mbpo_tf.config.schema import RolloutConfig
 from mbpo_tf.data.pool import Pool
-from mbpo_tf.data.rows import RowLayout
+from mbpo_tf.data.rows import Batch, RowLayout
 from mbpo_tf.dynamics.model_env import ModelStep
 from mbpo_tf.experiment.building import build_loop
 from mbpo_tf.experiment.plan import make_plan
@@ -37,14 +37,32 @@ def test_the_relative_error_leaves_constant_targets_out():
     assert trust.fresh_errors(Known(), None, np.array([4, 20, 0])) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("task", "ratio"), [("Line", 0.05), ("Noisy", 0.95)])
-def test_batches_follow_the_models_quality(task, ratio):
+@pytest.mark.parametrize("scale", [1e-4, 1, 1e4])
+def test_rounding_is_not_variance_but_a_small_real_change_is(scale):
+    clock = scale * np.arange(1001) / 1000
+    states = np.column_stack([clock, scale * (1 + 1e-5 * (np.arange(1001) % 2))]).astype(np.float32)
+    real = Batch(states[:-1], None, np.full(1000, 0.1, np.float32), states[1:], None, None)
+    assert real.target_variances() == pytest.approx([0, 0, (1e-5 * scale) ** 2], rel=0.02, abs=0)
+
+
+def fit_only(task, **model):
+    """The logged rows of a run whose agent does not learn, and the real ratio of each update."""
     settings = {"rollout.real_ratio": "auto", "env.termination": "never", "log.q_bias_every": None}
-    model = {"lr": 5e-3, "max_steps": 300, "patience": 100, "normalize_targets": True}
+    model |= {"lr": 5e-3, "max_steps": 300, "patience": 100, "normalize_targets": True}
     loop, used = build_loop(make_plan(tiny_config(f"toy_tasks:{task}-v0", {**settings, "model": model}))), []
     loop.learner.update = lambda t, real_ratio: used.append(real_ratio) or {}
-    rows = [row for _, row in loop.slices(lambda: False) if row]
+    return [row for _, row in loop.slices(lambda: False) if row], used
+
+
+@pytest.mark.parametrize(("task", "ratio"), [("Line", 0.05), ("Noisy", 0.95)])
+def test_batches_follow_the_models_quality(task, ratio):
+    rows, used = fit_only(task)
     assert (used[0], used[-1], rows[-1]["model/real_ratio"]) == (0.5, ratio, ratio)
+
+
+def test_a_clock_does_not_count_against_the_model():
+    rows, _ = fit_only("Clocked", hidden_dim=64)
+    assert rows[-1]["model/fresh_relative_error"] < 0.2  # its rounding, as one target in three, would add 1/3
 
 
 class Outward:

@@ -52,6 +52,23 @@ class Noisy(Line):
         return super().step(action)
 
 
+class Clocked(Line):
+    """Also observes the time."""
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = Box(-np.inf, np.inf, (2,), np.float32)
+
+    def reset(self, seed=None, options=None):
+        self.time = 0
+        return np.float32([*super().reset(seed=seed)[0], self.time]), {}
+
+    def step(self, action):
+        self.time += 0.05
+        obs, *outcome = super().step(action)
+        return np.float32([*obs, self.time]), *outcome
+
+
 class Ledge(Line):
     """Falls off beyond `edge`, and is observed as a dict."""
 
@@ -134,7 +151,7 @@ def pushes_hard(obs, act, next_obs):
     return act[:, 0] > 2
 
 
-for task in (Line, Unbounded, Camera, Unrepeatable, Noisy, Ledge, Held):
+for task in (Line, Unbounded, Camera, Unrepeatable, Noisy, Clocked, Ledge, Held):
     gym.register(f"{task.__name__}-v0", task, max_episode_steps=20)
 gym.register("EndlessLine-v0", Line)
 

@@ -18,8 +18,8 @@ def assess(ensemble: Ensemble, real: Batch, horizon: int) -> dict[str, Any]:
     means, stds = np.stack([ensemble.predict(elite, real.obs, real.action) for elite in ensemble.elites], axis=1)
     errors = means.mean(axis=0) - np.column_stack([real.reward, real.next_obs])
     spread = np.sqrt(np.square(stds).mean(axis=0) + means.var(axis=0))
-    target_stds = real.rewards_and_changes().std(axis=0, dtype=np.float64)
-    moving = target_stds > 1e-12
+    target_stds = np.sqrt(real.target_variances())
+    moving = target_stds > 0
     names = ["reward", *(f"observation {index}" for index in range(real.obs.shape[1]))]
     targets = [
         {

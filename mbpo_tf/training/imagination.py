@@ -3,8 +3,6 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from mbpo_tf.agents.agent import Agent
 from mbpo_tf.config.schema import Config
 from mbpo_tf.data.pool import Pool
@@ -86,8 +84,7 @@ class Imagination:
         real, positions = self.real, self.real.complete_positions()
         fresh = real.layout.split(real.take(positions[-self.config.model.train_freq :]))
         spaced = real.layout.split(real.take(positions[:: -(-len(positions) // VARIANCE_ROWS)]))
-        variances = spaced.rewards_and_changes().var(axis=0, dtype=np.float64)
-        self.metrics |= trust.fresh_errors(self.model.ensemble, fresh, variances)
+        self.metrics |= trust.fresh_errors(self.model.ensemble, fresh, spaced.target_variances())
         latest = self.metrics["fresh_relative_error"]
         self.metrics["smoothed_error"] = trust.smoothed_error(self.metrics.get("smoothed_error"), latest)
         if self.config.model.freeze:  # every row is held out of a model that is never fitted

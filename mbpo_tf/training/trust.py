@@ -16,7 +16,7 @@ _ERROR_RANGE = (1e-6, 1.0)
 def fresh_errors(ensemble: Ensemble, fresh: Batch, target_variances: np.ndarray) -> dict[str, float]:
     """The elites' squared error: plain, and as a share of each target's variance, with constant targets left out."""
     errors = ensemble.squared_errors(ensemble.elites, fresh).mean(axis=0)
-    moving = target_variances > 1e-24
+    moving = target_variances > 0
     relative = np.mean(errors[moving] / target_variances[moving]) if moving.any() else 0
     return {"fresh_mse": float(errors.mean()), "fresh_relative_error": float(relative)}
 
