@@ -13,6 +13,8 @@ from mbpo_tf.storage import write_text
 from mbpo_tf.study.report.entries import MAX_WINDOW_STEPS, RETURN, Entry, read_entries
 from mbpo_tf.study.report.settings import settings_of
 
+# The published mean over the same final window, from the full curves; published.json holds only some of their points.
+FLOORS = {"HalfCheetah-v4": 5524, "Hopper-v4": 2453, "Walker2d-v4": 1992}
 SETTINGS = {
     "fast": {"preset": "fast"},
     "control": {"preset": "fast", "overrides": {"rollout.real_ratio": 1}},
@@ -59,6 +61,7 @@ def record(runs: Iterable[Path], folder: Path, commit: str, peak_gflops: int) ->
     if unfinished := [run.path for run in unreadable] + [entry.name for entry in entries if entry.score is None]:
         raise InputError(f"{unfinished[0]} is not a finished run. Finish it, or leave it out.")
     added = [Source(entry.task, _setting(entry), str(entry.config.seed), commit, str(peak_gflops)) for entry in entries]
+    _check_lengths(entries, added, read_curves(folder))
     folder.mkdir(exist_ok=True)
     for entry, source in zip(entries, added, strict=True):
         _write_csv(folder / source.file_name, _rows(entry))
@@ -71,6 +74,22 @@ def _setting(entry: Entry) -> str:
         if settings_of(load_config(env=entry.task, steps=entry.config.steps, **flags)) == entry.settings:
             return name
     raise InputError(f"{entry.name} is not today's {' or '.join(SETTINGS)} setting. Run it without overrides.")
+
+
+def _check_lengths(entries: Sequence[Entry], added: Sequence[Source], stored: Sequence[Curve]) -> None:
+    """The seeds in a row of a table share one length. For `fast` it is the one that the floors are for."""
+    lengths = {
+        curve.source.task: int(curve.columns["env_steps"][-1]) for curve in stored if curve.source.setting == "paper"
+    }
+    for entry, source in zip(entries, added, strict=True):
+        if source.setting == "paper":
+            steps = lengths.setdefault(source.task, entry.config.steps)
+        elif source.task in FLOORS:
+            steps = load_config(env=source.task).steps
+        else:
+            raise InputError(f"{entry.name} is on {source.task}, which has no published score. Add one to FLOORS.")
+        if entry.config.steps != steps:
+            raise InputError(f"{entry.name} has {entry.config.steps:,} steps. Its row needs --steps {steps}.")
 
 
 def _rows(entry: Entry) -> list[dict[str, str]]:

@@ -11,15 +11,13 @@ from pathlib import Path
 from statistics import fmean
 
 import curve_figures
-from curve_files import Curve, read_curves, record
+from curve_files import FLOORS, Curve, read_curves, record
 
 from mbpo_tf import InputError
 from mbpo_tf.storage import atomic_write, write_text
 from mbpo_tf.study.report.canvas import report_look
 
 DOCS = Path(__file__).parents[1] / "docs"
-# The published mean over the same final window, from the full curves; published.json holds only some of their points.
-FLOORS = {"HalfCheetah-v4": 5524, "Hopper-v4": 2453, "Walker2d-v4": 1992}
 
 
 def fast_table(curves: Sequence[Curve]) -> str:
