@@ -16,13 +16,9 @@ class Batch(NamedTuple):
     terminal: Any
     timeout: Any
 
-    def rewards_and_changes(self) -> np.ndarray:
-        """[r, s′ − s], as [N, 1 + S]."""
-        return np.column_stack([self.reward, self.next_obs - self.obs])
-
     def target_variances(self) -> np.ndarray:
         """Of [r, s′ − s]. It is 0 where float32 rounding explains all of it, as for a clock's steady tick."""
-        variances = self.rewards_and_changes().var(axis=0, dtype=np.float64)
+        variances = np.column_stack([self.reward, self.next_obs - self.obs]).var(axis=0, dtype=np.float64)
         largest = abs(np.column_stack([self.reward, self.next_obs])).max(axis=0).astype(np.float64)
         rounding = np.maximum(np.finfo(np.float32).eps * largest, 1e-12)
         return np.where(variances > rounding**2, variances, 0)
