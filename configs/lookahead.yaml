@@ -30,8 +30,10 @@ model:
   num_elites: 3
   hidden_dim: 128
   hidden_layers: 3
+  residual: true
+  overlap: true
   batch_size: 128
-  lr: 2e-2
+  lr: 6e-3
   anneal_lr: true
   normalize_targets: true
   max_steps: 256

@@ -35,8 +35,7 @@ class ReplayBuffer:
 
     def transitions(self, stop: int | None = None) -> Transitions:
         """A copy of all, or of those numbered below `stop`. Those with no real next observation are left out."""
-        positions = self.complete_positions()
-        held = self.layout.split(self.take(positions if stop is None else positions[self.first + positions < stop]))
+        held = self.layout.split(self.complete_rows(stop=stop))
         actions, flags = self.in_env_units(held.action), (held.terminal > 0, held.timeout > 0)
         return Transitions(held.obs, actions, held.reward, held.next_obs, *flags)
 
@@ -78,6 +77,19 @@ class ReplayBuffer:
 
     def complete_positions(self) -> np.ndarray:
         return np.delete(np.arange(len(self)), self.lacking_next[self.lacking_next >= self.first] - self.first)
+
+    def complete_rows(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """Like `rows`, without those that have no real next observation."""
+        numbers = self.first + self.complete_positions()
+        return self.take(numbers[(start <= numbers) & (numbers < (self.end if stop is None else stop))] - self.first)
+
+    def copy(self) -> "ReplayBuffer":
+        """With room for only what it holds."""
+        twin = ReplayBuffer(self.layout, len(self), self._spaces)
+        twin.restart_at(self.first)
+        twin.add(self.rows())
+        twin.given, twin.lacking_next = self.given, self.lacking_next
+        return twin
 
     def rows(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """A copy of the rows held whose numbers lie in [start, stop), oldest first."""

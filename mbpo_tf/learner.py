@@ -237,6 +237,7 @@ class Learner:
 
             # Fit the model to the replay buffer, and branch short rollouts from real states into the model pool.
             if model and rollouts and t >= 0:
+                yield from model.catch_up(clock)
                 if model.is_due(clock):
                     yield from model.refit(self.replay_buffer, has_new_data=t > 0)
                 if rollouts.is_due(clock):

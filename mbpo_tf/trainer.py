@@ -172,7 +172,7 @@ class Trainer:
 
     @property
     def _fits(self) -> int:
-        return self.learner.model.trainer.fits if self.learner.model else 0
+        return self.learner.model.fitter.fits if self.learner.model else 0
 
     @property
     def _is_over(self) -> bool:

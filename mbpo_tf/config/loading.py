@@ -48,7 +48,10 @@ _SET_BY_PRESETS = ("model", "rollout")
 # The keys that presets set and that a version of the format added. An older file does not get them from its preset
 # but from the schema, where a new key's default is always the behaviour from before it.
 KEYS_SINCE = {
-    2: ("episode_patience", "agent.lookahead", "model.noise", "model.recent_share", "rollout.lookahead_noise")
+    2: (
+        *("episode_patience", "agent.lookahead", "rollout.lookahead_noise"),
+        *("model.noise", "model.recent_share", "model.residual", "model.overlap"),
+    )
 }
 
 

@@ -40,8 +40,12 @@ class ModelConfig(Section):
     """Width of each hidden layer."""
     hidden_layers: Annotated[int, whole(1, 32), Numeric] = 4
     """Number of hidden layers."""
+    residual: bool = False
+    """Each hidden layer after the first adds to its input, which fits better in few steps."""
     train_freq: Count = 250
     """Real steps, or offline updates, between refit points. Each one branches new rollouts."""
+    overlap: bool = False
+    """The agent gets each later refit half of `train_freq` late, so that a second thread can fit while it learns."""
     fit_every: Count = 1
     """Fit the model only at every nth refit point. Offline, it is fitted at the first alone."""
     batch_size: BatchSize = 256

@@ -49,6 +49,7 @@ class Ensemble:
             members=shape.members,
             activation=_OWN_ACTIVATIONS.get(shape.activation) or getattr(tf.nn, shape.activation),
             initializer=truncated_normal,
+            residual=shape.residual,
         )
         self.bounds = VarianceBounds(targets)
         self.calibration, self.held_out = Calibration(targets), HeldOut(targets)

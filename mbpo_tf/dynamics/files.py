@@ -29,6 +29,8 @@ class EnsembleShape:
     clip_inputs: bool = True
     constant_noise: bool = False
     """Whether the members give only means, and all their noise comes from the calibration."""
+    residual: bool = False
+    """Whether each hidden layer after the first adds to its input."""
     history: int = 1
     """The members predict only the newest of so many observations."""
 
@@ -71,7 +73,7 @@ class SavedModel(NamedTuple):
 
 def sample_of(buffer: ReplayBuffer) -> np.ndarray:
     """Evenly spaced transitions. Terminals are rare and teach the termination rule, so up to a tenth are those."""
-    rows = buffer.take(buffer.complete_positions())
+    rows = buffer.complete_rows()
     ends = buffer.layout.split(rows).terminal > 0
     terminals = _spaced(np.flatnonzero(ends), SAMPLE_SIZE // 10)
     return rows[np.union1d(terminals, _spaced(np.flatnonzero(~ends), SAMPLE_SIZE - len(terminals)))]

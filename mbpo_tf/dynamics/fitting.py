@@ -22,8 +22,7 @@ from mbpo_tf.transitions import Layout
 
 STEPS_PER_CALL = 16
 RECENT_STEPS = 2000
-# Under the robust loss, kernels shrink by this times the learning rate at each step (AdamW).
-DECOUPLED_DECAY = 0.1
+DECAY_PER_INPUT, MOST_DECAY = 35, 0.6
 # The share of its learning rate at which a run first fits a loaded model. The whole rate would erase it.
 GENTLEST_RATE = 0.1
 _UNSCORED = np.finfo(np.float64).max
@@ -32,6 +31,11 @@ _UNSCORED = np.finfo(np.float64).max
 def weight_decays(hidden_layers: int) -> list[float]:
     """The paper's λ per layer, with its middle value repeated or left out to suit other depths."""
     return [*[2.5e-5, 5e-5, *[7.5e-5] * hidden_layers][:hidden_layers], 1e-4]
+
+
+def decoupled_decay(inputs: int, transitions: int) -> float:
+    """AdamW's, for the robust loss. Few transitions for each input invite overfitting, and many need the capacity."""
+    return min(DECAY_PER_INPUT * inputs / transitions, MOST_DECAY)
 
 
 def learning_rates(config: ModelConfig, steps: np.ndarray) -> np.ndarray:
@@ -113,10 +117,8 @@ class EnsembleTrainer:
             ensemble = Ensemble.from_state(pretrained.ensemble)
         else:
             sizes = (layout.obs_dim, layout.act_dim, config.num_networks, config.hidden_dim, config.hidden_layers)
-            shape = EnsembleShape(
-                *sizes, config.predict_delta, constant_noise=config.noise == "calibrated", history=history
-            )
-            ensemble = Ensemble(shape, seed)
+            form = {"constant_noise": config.noise == "calibrated", "residual": config.residual, "history": history}
+            ensemble = Ensemble(EnsembleShape(*sizes, config.predict_delta, **form), seed)
         return cls(ensemble, config, seed, log_gradient_norms, is_pretrained=pretrained is not None)
 
     @property
@@ -199,21 +201,22 @@ class EnsembleTrainer:
         padded = np.resize(batches, (STEPS_PER_CALL, *batches.shape[1:]))
         inputs, targets = self.ensemble.training_pairs(buffer.layout.split(buffer.take(padded)))
         rates = learning_rates(self._config, progress.steps + np.arange(STEPS_PER_CALL))
-        sums = self._descend_compiled(np.int32(len(batches)), inputs, targets, rates)
+        decay = self._config.weight_decay_scale * decoupled_decay(inputs.shape[-1], len(buffer))
+        sums = self._descend_compiled(np.int32(len(batches)), inputs, targets, rates, np.float32(decay))
         if not np.isfinite(sums[0]):
             raise NonFiniteError("model/loss")
         progress.sums = progress.sums + sums
         progress.steps += len(batches)
         progress.steps_in_pass += len(batches)
 
-    def _descend(self, count: Tensor, inputs: Tensor, targets: Tensor, rates: Tensor) -> Tensor:
+    def _descend(self, count: Tensor, inputs: Tensor, targets: Tensor, rates: Tensor, decay: Tensor) -> Tensor:
         def step(index: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]:
             self._optimizer.set_learning_rate(rates[index])
             with self._optimizer.tape() as tape:
                 loss = self.loss(inputs[index], targets[index])
             gradient_norm = self._optimizer.step(tape, loss)
             for kernel in self.ensemble.network.kernels if self.ensemble.shape.constant_noise else ():
-                kernel.assign(kernel.value * (1 - DECOUPLED_DECAY * self._config.weight_decay_scale * rates[index]))
+                kernel.assign(kernel.value * (1 - decay * rates[index]))
             return index + 1, sums + tf.stack([loss, gradient_norm if self._log_gradient_norms else 0.0])
 
         return tf.while_loop(lambda index, sums: index < count, step, (0, tf.zeros(2)))[1]

@@ -88,8 +88,12 @@ class NumpyEnsemble:
             parts = np.array_split(x, -(-len(x) // ROWS_AT_ONCE))
             return np.concatenate([self._outputs(part, ranks) for part in parts], axis=-2)
         for index, (kernel, bias) in enumerate(self._layers):
-            x = (ACTIVATIONS[self.shape.activation](x) if index else x) @ kernel[ranks]
+            before, x = x, x @ kernel[ranks]
             x += bias[ranks]
+            if index < self.shape.hidden_layers:
+                x = ACTIVATIONS[self.shape.activation](x)
+                if self.shape.residual and index:
+                    x += before
         return x
 
     def _means(self, outputs: np.ndarray, obs: np.ndarray) -> np.ndarray:

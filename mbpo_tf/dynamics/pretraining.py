@@ -92,7 +92,7 @@ def _for_objective(material: _Material) -> _Material:
     config, data, task, _ = material
     if not (objective := choose_objective(config.env.objective, Spaces.from_state(task["spaces"]))):
         return material
-    rows = relabelled(data.take(data.complete_positions()), data.layout, objective)
+    rows = relabelled(data.complete_rows(), data.layout, objective)
     data = ReplayBuffer(data.layout, len(rows))
     data.add(rows)
     env = task["env"] and task["env"] | {"objective": config.env.objective}

@@ -19,6 +19,7 @@ from mbpo_tf.dynamics.fitting import EnsembleTrainer
 from mbpo_tf.dynamics.importing import check_against
 from mbpo_tf.dynamics.learned_rules import TerminalModel
 from mbpo_tf.dynamics.model_env import ModelEnv
+from mbpo_tf.dynamics.overlap import MOST_STEPS_ON_A_THREAD, OverlappedTrainer
 from mbpo_tf.dynamics.own_model import OwnModel
 from mbpo_tf.envs.rules import Rules, audit
 from mbpo_tf.envs.spaces import Spaces
@@ -44,6 +45,8 @@ class LearnedModel:
         pretrained: SavedModel | None = None,
     ) -> None:
         self.trainer = trainer
+        self.fitter = _overlapped(trainer, config) or trainer
+        """The trainer as the agent sees it: the ensemble that it learns in, and the fits that have reached that."""
         self.metrics: Metrics = {}
         self.handover: Any = None
         """A `Handover`, in a run that starts inside a loaded model and then refits it."""
@@ -62,7 +65,7 @@ class LearnedModel:
             if pretrained and pretrained.termination:
                 termination.restore(pretrained.termination)
                 termination.is_frozen = config.model.freeze and pretrained.termination["is_trained"]
-        self.env = ModelEnv(trainer.ensemble, termination, rules.reward)
+        self.env = ModelEnv(self.fitter.ensemble, termination, rules.reward)
         self.differentiable = None
         if config.looks_ahead:
             layout = Layout(spaces.obs_dim, spaces.act_dim)
@@ -83,22 +86,31 @@ class LearnedModel:
             self._is_fitting = self._prepare(replay_buffer, has_new_data or has_warmed_up or self._refits == 0)
         while self._is_fitting:
             yield "model_fit"
-            if (fitted := self.trainer.advance(replay_buffer)) is not None:
+            if (fitted := self.fitter.advance(replay_buffer)) is not None:
                 self.metrics |= fitted
                 self._is_fitting = False
         self._refits += 1
+        if isinstance(self.fitter, OverlappedTrainer) and not (self.fitter.is_behind and self.fitter.fits):
+            self.metrics |= self.fitter.deliver()  # there is no older fit to learn in meanwhile, or no new one
         yield "model_fit"
+
+    def catch_up(self, clock: int) -> Iterator[str]:
+        """Under `model.overlap`, give the agent the last refit once half its period is over."""
+        is_due = clock >= (self._refits - 0.5) * self._config.train_freq
+        if isinstance(self.fitter, OverlappedTrainer) and self.fitter.is_behind and is_due:
+            self.metrics |= self.fitter.deliver()
+            yield "model_fit"
 
     def _prepare(self, replay_buffer: ReplayBuffer, has_new_data: bool) -> bool:
         """Judge the rules and the model as they are, and fit a learned rule. Returns whether to fit the model."""
         if self.handover:
             self.handover.before_refit()
         if self._audits and self._refits == self._audited_refit:
-            real = _complete(replay_buffer, since=replay_buffer.given if self._refits else 0)
+            real = replay_buffer.layout.split(replay_buffer.complete_rows(replay_buffer.given if self._refits else 0))
             if len(real.obs):
                 audit(self._rules, real)
         if self._refits == 0 and self._pretrained and self._pretrained.task is None:
-            check_against(self._pretrained.ensemble, _complete(replay_buffer))
+            check_against(self._pretrained.ensemble, replay_buffer.layout.split(replay_buffer.complete_rows()))
         ensemble, is_own_sample = self.env.ensemble, self._has_own_states and self._refits == 0
         is_measured = isinstance(ensemble, Ensemble) and ensemble.held_out.error.numpy().any()
         if self.trainer.is_settled and has_new_data and not (is_own_sample and is_measured):
@@ -130,7 +142,7 @@ class LearnedModel:
     @property
     def has_file(self) -> bool:
         """Half-way through a refit, the members are not yet at their best weights nor ranked."""
-        return isinstance(self.trainer, EnsembleTrainer) and self.trainer.is_settled
+        return isinstance(self.trainer, EnsembleTrainer) and self.fitter.is_settled
 
     def saved(self, task: State, replay_buffer: ReplayBuffer) -> SavedModel:
         """The ensemble's file."""
@@ -151,8 +163,8 @@ class LearnedModel:
 
     def state(self) -> State:
         return {
-            "ensemble": self.env.ensemble.state() if isinstance(self.trainer, EnsembleTrainer) else None,
-            "fitter": self.trainer.state(),
+            "fitter": self.fitter.state(),  # first, since it waits for a refit on another thread
+            "ensemble": self.trainer.ensemble.state() if isinstance(self.trainer, EnsembleTrainer) else None,
             "terminal_model": self.terminal_model.state() if self.terminal_model else None,
             "distilled_rules": self.differentiable.state() if self.differentiable else None,
             "metrics": dict(self.metrics),
@@ -162,8 +174,8 @@ class LearnedModel:
 
     def restore(self, state: State) -> None:
         if state["ensemble"]:
-            self.env.ensemble.restore(state["ensemble"])
-        self.trainer.restore(state["fitter"])
+            self.trainer.ensemble.restore(state["ensemble"])
+        self.fitter.restore(state["fitter"])
         if self.terminal_model and state["terminal_model"]:
             self.terminal_model.restore(state["terminal_model"])
         elif self.terminal_model:
@@ -177,9 +189,13 @@ class LearnedModel:
         self._refits, self._is_fitting = state["points_done"], state["is_fitting"]
 
 
-def _complete(real: ReplayBuffer, since: int = 0) -> Batch:
-    positions = real.complete_positions()
-    return real.layout.split(real.take(positions[positions >= since - real.first]))
+def _overlapped(trainer: EnsembleTrainer | OwnModel, config: Config) -> OverlappedTrainer | None:
+    model = config.model
+    if not (model.overlap and isinstance(trainer, EnsembleTrainer)) or model.freeze:
+        return None
+    is_short = model.max_steps is not None and model.max_steps <= MOST_STEPS_ON_A_THREAD
+    # A real machine's control loop needs the spare core more.
+    return OverlappedTrainer(trainer, has_thread=is_short and config.threads != 1 and config.learning == "inline")
 
 
 def _spaced_sample(real: ReplayBuffer) -> Batch:

@@ -42,6 +42,7 @@ class MLP(keras.Layer):
         members: How many independent networks to stack. The output then has a leading axis of that size.
         activation: Of the hidden layers.
         layer_norm: Whether to normalise each hidden layer before its activation.
+        residual: Whether each hidden layer after the first adds its output to its input. Their widths must agree.
         dropout: The rate, in the calls that are given a `dropout_seed`.
         head_scale: Start the last layer uniform in ± this, and not by Glorot's rule.
     """
@@ -56,12 +57,13 @@ class MLP(keras.Layer):
         activation: Callable[[Tensor], Tensor] = tf.nn.relu,
         initializer: Initializer = glorot_uniform,
         layer_norm: bool = False,
+        residual: bool = False,
         dropout: float = 0.0,
         head_scale: float | None = None,
     ) -> None:
         super().__init__(name=name, dtype="float32")
         self.activation = activation
-        self._dropout = dropout
+        self._residual, self._dropout = residual, dropout
         stack = () if members is None else (members,)
         self.kernels, self.biases, self._gains, self._shifts = [], [], [], []
         for index, (fan_in, fan_out) in enumerate(pairwise(sizes)):
@@ -83,7 +85,7 @@ class MLP(keras.Layer):
             return weight.value if members is None else tf.gather(weight.value, members)
 
         for index, (kernel, bias) in enumerate(zip(self.kernels, self.biases, strict=True)):
-            x = tf.matmul(x, chosen(kernel)) + chosen(bias)
+            before, x = x, tf.matmul(x, chosen(kernel)) + chosen(bias)
             if index == len(self.kernels) - 1:
                 break
             if self._dropout and dropout_seed is not None:
@@ -91,7 +93,7 @@ class MLP(keras.Layer):
                 x = tf.nn.experimental.stateless_dropout(x, self._dropout, seed)
             if self._gains:
                 x = _layer_normalised(x) * chosen(self._gains[index]) + chosen(self._shifts[index])
-            x = self.activation(x)
+            x = before + self.activation(x) if self._residual and index else self.activation(x)
         return x
 
 

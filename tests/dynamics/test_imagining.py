@@ -18,7 +18,12 @@ def line(line_model):
 @pytest.mark.parametrize("disagreement", [False, True])
 @pytest.mark.parametrize(
     "options",
-    [*({"activation": name} for name in ACTIVATIONS), {"constant_noise": True, "predict_delta": False}, {"history": 2}],
+    [
+        *({"activation": name} for name in ACTIVATIONS),
+        {"constant_noise": True, "predict_delta": False},
+        {"residual": True},
+        {"history": 2},
+    ],
 )
 def test_the_numpy_copy_draws_as_the_ensemble_does(options, disagreement):
     with compiling(False):
