@@ -13,8 +13,8 @@ agent:
   critic_lr: 1e-3
   alpha_lr: 1e-3
   alpha: 0.1
-  discount: 0.995
-  tau: 0.01
+  discount: 0.997
+  tau: 0.05
   actor_q: mean
   critic_layer_norm: true
   normalize_observations: true
@@ -46,6 +46,6 @@ rollout:
   schedule: [0, 0, 20, 20]
   batch_size: 2000
   retain_epochs: 0
-  lookahead_noise: 1.3
+  lookahead_noise: 1.2
 log:
   q_bias_every: null

@@ -145,7 +145,7 @@ class Planner:
 
         def step(last: "Tensor", inputs: tuple["Tensor", "Tensor"]) -> "Tensor":
             action, member = inputs
-            next_obs, reward = self._rules.ensemble.tf_sample(last[:, 1:], action, zeros, 0, member)
+            next_obs, reward = self._rules.ensemble.tf_sample(last[:, 1:], action, zeros, member)
             return tf.concat([reward[:, None], next_obs], axis=-1)
 
         return tf.scan(step, (actions, members), tf.pad(obs, [[0, 0], [1, 0]]))

@@ -31,7 +31,7 @@ class DifferentiableModel:
         config = self._config
         scale = 0 if config.deterministic else config.lookahead_noise
         draw = scale * noise.normal(f"model {depth}", (obs.shape[0], 1 + obs.shape[1]))
-        next_obs, reward = self._ensemble.tf_sample(obs, action, draw, depth)
+        next_obs, reward = self._ensemble.tf_sample(obs, action, draw)
         if self._reward:
             reward = self._reward(obs, action, next_obs)
         if config.penalty == "auto":

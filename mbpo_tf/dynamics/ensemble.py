@@ -161,18 +161,19 @@ class Ensemble:
         return tf.sqrt(tf.reduce_max(tf.reduce_sum(variances, axis=-1), axis=0) + 1e-12)
 
     def tf_sample(
-        self, obs: Tensor, action: Tensor, noise: Tensor, depth: int, members: Tensor | None = None
+        self, obs: Tensor, action: Tensor, noise: Tensor, members: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """Next observations [B, S] and rewards [B] for normal noise [B, 1 + S], with gradients through the means.
 
-        The batch is split among the elites, or the given `members`, and each part goes to another at the next depth.
+        The batch is split among the elites, or the given `members`. A row stays with its member from step to step
+        (TS∞ in Chua et al. 2018), so that their disagreement adds up, as an error of the model would.
         """
         members = self._ranking[: len(self.elites)] if members is None else members
         count, size = members.shape[0], obs.shape[0]
         inputs = tf.pad(tf.concat([obs, action], axis=-1), [[0, -size % count], [0, 0]])
-        by_elite = tf.roll(tf.reshape(inputs, (count, -1, inputs.shape[-1])), depth, axis=0)
+        by_elite = tf.reshape(inputs, (count, -1, inputs.shape[-1]))
         mean, std = (
-            tf.reshape(tf.roll(each, -depth, axis=0), (-1, each.shape[-1]))[:size]
+            tf.reshape(each, (-1, each.shape[-1]))[:size]
             for each in self._in_env_units(*self.gaussian(by_elite, members))
         )
         frame_dim, newest = self.shape.frame_dim, obs

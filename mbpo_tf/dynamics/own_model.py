@@ -109,7 +109,7 @@ class OwnModel:
         outcome = self._outcome("predict", obs, action) if deterministic else self._outcome("sample", obs, action, rng)
         return Sample(outcome, None, None, None, self.spread(obs, action) if disagreement else None)
 
-    def tf_sample(self, obs: Any, action: Any, noise: Any, depth: int) -> tuple[Any, Any]:
+    def tf_sample(self, obs: Any, action: Any, noise: Any) -> tuple[Any, Any]:
         centre, radius = (
             x.ravel().astype(np.float32) for x in (self._spaces.action_centre, self._spaces.action_radius)
         )

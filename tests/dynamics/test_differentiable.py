@@ -6,11 +6,12 @@ import pytest
 import mbpo_tf
 import static_fns
 from helpers import assert_same_run
+from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import ModelConfig, RolloutConfig
 from mbpo_tf.dynamics.differentiable import DifferentiableModel
 from mbpo_tf.dynamics.ensemble import Ensemble
 from mbpo_tf.dynamics.files import EnsembleShape
-from mbpo_tf.dynamics.fitting import Split
+from mbpo_tf.dynamics.fitting import EnsembleTrainer, Progress, Split
 from mbpo_tf.dynamics.model_env import ModelEnv
 from mbpo_tf.envs.making import make_env
 from mbpo_tf.envs.rules import never
@@ -34,12 +35,12 @@ def differentiable(model, termination=never, reward=None, **rollout):
 
 @pytest.mark.parametrize("depth", [0, 1])
 @pytest.mark.parametrize("constant_noise", [True, False])
-def test_each_part_of_a_batch_steps_through_an_elite_and_moves_on_to_the_next(depth, constant_noise):
+def test_each_part_of_a_batch_stays_with_one_elite(depth, constant_noise):
     model = ensemble(constant_noise)
     model.calibration.see_errors(np.array([0.04, 0.81, 0.01]))
     next_obs, reward, _ = differentiable(model, lookahead_noise=1.5).step(OBS, ACTION, Noise(0, tf.constant(0)), depth)
     draws = 1.5 * Noise(0, tf.constant(0)).normal(f"model {depth}", (7, 3)).numpy()
-    for index, elite in enumerate(np.roll(model.elites, -depth).repeat(3)[:7]):
+    for index, elite in enumerate(model.elites.repeat(3)[:7]):
         mean, std = model.predict(elite, OBS, ACTION)
         np.testing.assert_allclose([reward[index], *next_obs[index]], (mean + std * draws)[index], atol=1e-5)
 
@@ -72,6 +73,17 @@ def test_samples_stay_within_a_quarter_of_the_range_seen():
 def test_the_robust_loss_of_worked_numbers():
     errors = tf.constant([[[0.0, 0.075]], [[0.24, -0.24]]])
     assert float(losses.robust_loss(errors, 0 * errors)) == pytest.approx((0.1 + 0.125) / 2 + 0.26)
+
+
+@pytest.mark.parametrize(("transitions", "decay"), [(100, 0.6), (1050, 0.1)])
+def test_a_step_of_the_robust_fit_shrinks_the_weights_less_as_the_data_grows(transitions, decay):
+    buffer = ReplayBuffer(Layout(2, 1), transitions)
+    buffer.add(np.zeros((transitions, buffer.layout.width), np.float32))  # which give the first kernel no gradient
+    trainer = EnsembleTrainer(ensemble(), ModelConfig(noise="calibrated", lr=0.01), 0, False)
+    kernel = trainer.ensemble.network.kernels[0]
+    before = kernel.numpy()
+    trainer.descend(buffer, np.zeros((1, 4, 8), int), Progress(np.zeros(0), {}))
+    np.testing.assert_allclose(kernel.numpy(), before * (1 - 0.01 * decay), rtol=1e-5)
 
 
 def test_the_newest_steps_get_their_share_of_a_refit():

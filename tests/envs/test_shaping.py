@@ -100,7 +100,7 @@ def test_the_model_predicts_the_newest_observation_and_shifts_the_rest():
     ensemble.calibration.see_range(np.float32([[0] * 3, [0.1] * 3]), only_widen=False)
     obs, action = np.float32([[1, 2, 3, 4, 0.5, 5, 6, -0.5]] * 2), np.float32([[0.25]] * 2)
     drawn = ensemble.sample(obs, action, np.random.default_rng(0), False, True).outcome[:, 1:]
-    traced = ensemble.tf_sample(tf.constant(obs), tf.constant(action), tf.ones((2, 9)), 0)[0].numpy()
+    traced = ensemble.tf_sample(tf.constant(obs), tf.constant(action), tf.ones((2, 9)))[0].numpy()
     for next_obs in (drawn, traced):
         np.testing.assert_allclose(next_obs[:, 2:4], next_obs[:, :2] - [1, 2], rtol=1e-6)
         assert next_obs[:, 4:].tolist() == [[0.25, 3, 4, 0.5]] * 2
