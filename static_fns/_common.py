@@ -21,7 +21,8 @@ def inside(values: np.ndarray, bounds: Sequence[float]) -> np.ndarray:
 
 def all_inside(values: np.ndarray, bounds: Sequence[float]) -> np.ndarray:
     """[B, n] -> [B]"""
-    return reduce(operator.and_, (inside(values[:, column], bounds) for column in range(values.shape[1])))
+    flags = inside(values, bounds)
+    return reduce(operator.and_, (flags[:, column] for column in range(values.shape[1])))
 
 
 def height_index(task: Any, planar_axes: int) -> int:

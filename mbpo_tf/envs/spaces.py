@@ -1,5 +1,6 @@
 """The edge between an environment's units and the library's. Saved with every policy and model."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -149,7 +150,7 @@ def _names(structure: Structure, path: str) -> list[str]:
         return [
             name for key, part in structure["parts"] for name in _names(part, f"{path}/{key}" if path else str(key))
         ]
-    size = sum(structure["sizes"]) if "sizes" in structure else int(np.prod(structure["shape"]))
+    size = sum(structure["sizes"]) if "sizes" in structure else math.prod(structure["shape"])
     return [path] if size == 1 else [f"{path}[{index}]" for index in range(size)]
 
 
@@ -161,7 +162,7 @@ def flatten(structure: Structure, obs: Any) -> np.ndarray:
     batch_axes = array.ndim - len(shape)
     if batch_axes not in (0, 1) or array.shape[batch_axes:] != shape:
         raise ValueError(f"an array of shape {array.shape} where {shape} belongs")
-    flat = array.reshape(*array.shape[:batch_axes], int(np.prod(shape)))
+    flat = array.reshape(*array.shape[:batch_axes], math.prod(shape))
     if "sizes" not in structure:
         return flat
     columns = zip(np.moveaxis(flat, -1, 0), structure["sizes"], structure["starts"], strict=True)
