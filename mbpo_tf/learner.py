@@ -27,6 +27,8 @@ from mbpo_tf.storage import State
 from mbpo_tf.transitions import Batch, Episode
 
 USUAL_REWARD_STEPS = 5000
+# If more than this share of episodes terminate, a fall ends an episode anyway, and a cut would only stop slow starts.
+MOST_TERMINATING = 0.75
 
 
 class _Choice(NamedTuple):
@@ -102,7 +104,7 @@ class Learner:
         self.device, self.agent, self.replay_buffer, self.model, self.rollouts, self.updates = build(plan)
         self.model_pool = self.rollouts.pool if self.rollouts else None
         self.averages = Averages()
-        self.env_steps = self.episodes = self.offline_updates = 0
+        self.env_steps = self.episodes = self._terminations = self.offline_updates = 0
         self.is_stopped = False
         self._learned_steps = 0  # the real steps whose updates are done
         # By the number of the copy, of which only a vector environment has several.
@@ -280,6 +282,8 @@ class Learner:
         # An episode's first stretch is not judged: from rest, it always earns less.
         if config.episode_patience is None or length % config.episode_patience or length <= config.episode_patience:
             return False
+        if self._terminations > MOST_TERMINATING * self.episodes:
+            return False
         rewards = buffer.layout.split(buffer.rows(buffer.end - USUAL_REWARD_STEPS)).reward.astype(np.float64)
         return bool(rewards[-config.episode_patience :].mean() < rewards.mean())
 
@@ -288,6 +292,7 @@ class Learner:
         so_far = self._so_far[copy]
         del self._so_far[copy]
         self.episodes += 1
+        self._terminations += int(terminated)
         return Episode(self.episodes - 1, so_far.length, so_far.total_reward, terminated)
 
     def q_values(self, obs: Any, action: ArrayLike) -> np.ndarray:
@@ -356,6 +361,7 @@ class Learner:
             "env_steps": self.env_steps,
             "learned_steps": self._learned_steps,
             "episodes": self.episodes,
+            "terminations": self._terminations,
             "episode_so_far": [self._so_far[0].total_reward, self._so_far[0].length],
             "dropped_updates": self.updates.dropped.tolist(),
             "largest_reward": self.largest_reward,
@@ -366,6 +372,7 @@ class Learner:
         """The buffers must be refilled first."""
         self.offline_updates, self.env_steps = state["offline_updates"], state["env_steps"]
         self._learned_steps, self.episodes = state["learned_steps"], state["episodes"]
+        self._terminations = state.get("terminations", 0)
         self._so_far[0] = _EpisodeSoFar(History(self.spaces), *state["episode_so_far"])
         self.updates.dropped[:] = state.get("dropped_updates", 0)
         self.largest_reward = max(self.largest_reward, state["largest_reward"])

@@ -133,7 +133,8 @@ class Config(Section):
     warmup_episode_steps: Count | None = None
     """Cut the warm-up's episodes at this length, for a task in which a body that falls stays down. `null`: no cut."""
     episode_patience: Count | None = None
-    """After the warm-up, cut a training episode whose last so many steps earned less than usual. `null`: no cut."""
+    """Cut a training episode whose last so many steps earned less than usual, unless over three quarters of the
+    episodes so far have terminated. `null`: no cut."""
     epoch_length: Count = 1000
     """Real steps, or offline updates, per epoch. An epoch ends with an evaluation, a log row and a checkpoint."""
     real_pool_size: Count = 1_000_000
