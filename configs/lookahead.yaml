@@ -14,6 +14,7 @@ agent:
   alpha_lr: 1e-3
   alpha: 0.1
   discount: 0.997
+  discount_ramp: 25_000
   tau: 0.05
   actor_q: mean
   critic_layer_norm: true

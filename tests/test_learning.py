@@ -51,6 +51,13 @@ def test_the_general_setting_comes_within_a_tenth_of_the_best_return_in_4000_ste
     assert reached > 0.9 * best
 
 
+def test_the_default_balances_with_a_learned_termination_and_no_other_signal():
+    settings = {"env.termination": "learned", "eval.episodes": 20}
+    rows = mbpo_tf.train(mbpo_tf.load_config(None, settings, env="toy_tasks:Balance-v0", steps=4000, threads=1)).metrics
+    print([row["eval/return_mean"] for row in rows])
+    assert rows[-1]["eval/return_mean"] == 100
+
+
 def test_the_guide_to_own_environments_runs_as_written():
     guide = (ROOT / "docs/own-environments.md").read_text()
     Path("my_task.py").write_text(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1])

@@ -86,6 +86,14 @@ class Ledge(Line):
         return {"side": int(x[0] > 0), "x": x}, -abs(x[0]), abs(x[0]) > self.edge, truncated, info
 
 
+class Balance(Line):
+    """A noisy point slides ever faster off a hilltop. The only reward is 1 for each step before it falls."""
+
+    def step(self, action):
+        self.x += 0.08 * self.x + 0.1 * (float(action[0]) - 1) + self.np_random.normal(0, 0.02)
+        return np.array([self.x], np.float32), 1.0, abs(self.x) > 1.2, False, {}
+
+
 class Reach(gym.Env):
     """Move a point in 3 dimensions to the origin, by at most 0.05 a step on each axis.
 
@@ -158,6 +166,7 @@ def pushes_hard(obs, act, next_obs):
 for task in (Line, Unbounded, Camera, Unrepeatable, Noisy, Clocked, Ledge, Held):
     gym.register(f"{task.__name__}-v0", task, max_episode_steps=20)
 gym.register("EndlessLine-v0", Line)
+gym.register("Balance-v0", Balance, max_episode_steps=100)
 
 AWKWARD = {"scales": (1e-3, 1, 1e3), "constant": 7, "low": (0, -10, 2), "high": (1, 3, 2.5)}
 gym.register("Reach-v0", Reach, max_episode_steps=100)

@@ -25,6 +25,8 @@ from mbpo_tf.policies.actors import Actor, TanhGaussianActor
 SLOW_RATE = 0.002
 # One unit of a critic's output is this share of the return that a typical reward would earn for ever.
 VALUE_UNIT = 0.25
+# `agent.discount_ramp` starts from a horizon this many times shorter.
+FIRST_POWER = 5.0
 
 
 class Trajectory(NamedTuple):
@@ -78,7 +80,8 @@ class Lookahead:
         # The critics' target for Q(s₀, a₀) is G(the lowest of a random subset of the target critics).
         target, taken = trajectory.value(soft.next_value(trajectory.last_obs, noise)[0]), action
         if is_real is not None:
-            target = tf.where(is_real, critics.td_target(batch, soft.next_value(batch.next_obs, noise)[0]), target)
+            next_value = self.config.discount ** (self._power() - 1) * soft.next_value(batch.next_obs, noise)[0]
+            target = tf.where(is_real, critics.td_target(batch, next_value), target)
             taken = tf.where(is_real[:, None], batch.action, action)
 
         if due.actor:
@@ -99,15 +102,21 @@ class Lookahead:
     def imagine(self, raw_obs: Tensor, action: Tensor, noise: Noise) -> Trajectory:
         """Take `action`, and then follow the policy inside the model."""
         config, model = self.config, self.setup.dynamics
-        rewards, discount, bonus = 0.0, 1.0, 0.0
+        rewards, discount, bonus, gamma = 0.0, 1.0, 0.0, config.discount ** self._power()
         for step in range(config.lookahead):
             if step:
                 action, log_prob = self._sample(self.setup.standardise(raw_obs), noise, f"action {step}")
                 bonus = self._bonus(log_prob)
             raw_obs, reward, terminal = model.step(raw_obs, action, noise, step)
             rewards += discount * (config.reward_scale * reward + bonus)
-            discount *= config.discount * (1 if config.ignore_terminals else 1 - terminal)
+            discount *= gamma * (1 if config.ignore_terminals else 1 - terminal)
         return Trajectory(rewards, discount, self.setup.standardise(raw_obs))
+
+    def _power(self) -> Tensor:
+        """Of γ. To a far-sighted beginner, standing still looks better than learning to walk."""
+        if not (ramp := self.config.discount_ramp):
+            return 1.0
+        return FIRST_POWER ** tf.maximum(1 - tf.cast(self.critics.optimizer.steps, tf.float32) / ramp, 0)
 
     def _sample(self, obs: Tensor, noise: Noise, purpose: str) -> tuple[Tensor, Tensor]:
         return self.policy.sample(obs, self.soft.draw(obs, noise, purpose))
@@ -121,7 +130,7 @@ class Lookahead:
         if config.normalize_observations:
             self.setup.standardise.follow(batch.raw_obs, SLOW_RATE)
         typical_reward = config.reward_scale * tf.sqrt(tf.reduce_mean(tf.square(batch.reward)))
-        scale = VALUE_UNIT * typical_reward / max(1 - config.discount, 1e-3)
+        scale = VALUE_UNIT * typical_reward / tf.maximum(1.0 - config.discount ** self._power(), 1e-3)
         self.value_scale.assign_add(tf.where(scale > 0, rate, 0.0) * (scale - self.value_scale))
 
     def actor(self) -> TanhGaussianActor:

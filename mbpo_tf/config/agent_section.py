@@ -62,6 +62,8 @@ class AgentConfig(Section):
     """The temperature's Adam learning rate."""
     discount: Share = 0.99
     """γ."""
+    discount_ramp: Count | None = None
+    """With `lookahead`, the discount rises from γ⁵ to γ over this many critic updates. `null`: γ throughout."""
     tau: Annotated[float, Field(gt=0, le=1), Numeric] = 0.005
     """τ, the Polyak rate of the target critics."""
     target_update_interval: Count = 1

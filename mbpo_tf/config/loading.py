@@ -49,7 +49,7 @@ _SET_BY_PRESETS = ("model", "rollout")
 # but from the schema, where a new key's default is always the behaviour from before it.
 KEYS_SINCE = {
     2: (
-        *("episode_patience", "agent.lookahead", "rollout.lookahead_noise"),
+        *("episode_patience", "agent.lookahead", "agent.discount_ramp", "rollout.lookahead_noise"),
         *("model.noise", "model.recent_share", "model.residual", "model.overlap"),
     )
 }

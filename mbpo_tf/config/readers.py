@@ -19,6 +19,7 @@ READERS = {
     "rollout": _WITH_MODEL,
     "rollout.real_ratio": (*_WITH_CRITICS, "bc"),
     "agent.lookahead": ("mbpo", "mopo"),
+    "agent.discount_ramp": ("mbpo", "mopo"),
     "explore": _SOFT,
     "cql": _CQL,
     "vae": (*_BEAR, "bcq", "bc", "dqfd", "ql-cvae"),

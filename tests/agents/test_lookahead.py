@@ -91,12 +91,21 @@ def test_the_return_of_a_worked_trajectory():
     np.testing.assert_allclose(trajectory.value(80.0), [1 + 2 / 2 + 4 / 4 + 80 / 8, 1 + 2 / 2])
 
 
+@pytest.mark.parametrize(("updates", "power"), [(0, 5), (50, 5**0.5), (100, 1), (900, 1)])
+def test_the_discount_rises_from_its_fifth_power(updates, power):
+    algorithm = make_agent({"agent.discount_ramp": 100, "agent.ignore_terminals": True}).algorithm
+    algorithm.critics.optimizer._keras.iterations.assign(updates)
+    trajectory = algorithm.imagine(tf.zeros((2, 3)), tf.zeros((2, 2)), Noise(0, tf.constant(0)))
+    np.testing.assert_allclose(trajectory.discount, GAMMA ** (H * power), rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("settings", "changes"),
     [
         ({}, {}),
         ({"rollout.real_ratio": 0.25}, {"real": 4}),
         ({"rollout.real_ratio": "auto"}, {"real": 11}),
+        ({"rollout.real_ratio": 0.25, "agent.discount": GAMMA**0.2, "agent.discount_ramp": 9}, {"real": 4}),
         ({"agent.ignore_terminals": True}, {"terminals": False}),
         ({"agent.backup": "plain"}, {"entropy": 0}),
         ({"agent.reward_scale": 3}, {"reward_scale": 3}),
