@@ -78,8 +78,8 @@ class Trainer:
             self._fits_seen = self._fits
             self.callbacks.call("on_model_fit", learner, dict(learner.model.metrics))
         self._rollout_slices += phase == "rollouts"
-        if phase in ("warm-up", "updates"):
-            self._refits_seen.add(self._rollout_slices if learner.config.model.freeze else self._fits)
+        if learner.model and phase in ("warm-up", "updates"):
+            self._refits_seen.add(self._rollout_slices if learner.config.model.freeze else learner.model.trainer.fits)
         self._end_epoch_if_due()
 
     def _step(self, cut: bool = False) -> Episode | None:

@@ -9,6 +9,7 @@ import pytest
 import mbpo_tf
 from helpers import assert_same_run, tiny_config
 from mbpo_tf.dynamics.calibration import HeldOut
+from mbpo_tf.dynamics.ensemble import Ensemble
 from mbpo_tf.dynamics.files import read_model
 from mbpo_tf.plan import make_plan
 from mbpo_tf.transitions import Layout
@@ -41,11 +42,25 @@ def test_a_new_goal_is_learned_with_no_real_steps(mbpo, line_model):
 def test_a_head_start_resumes_exactly_and_gives_up_the_stored_transitions(line_model, monkeypatch):
     monkeypatch.setattr("mbpo_tf.head_start.HANDOVER_STEPS", 100)
     settings = {"offline_updates": 20, "warmup_steps": 10, "model.load": line_model, "env.termination": "never"}
+    settings |= {"model.overlap": True}
     whole = mbpo_tf.train(tiny_config(LINE, settings, steps=150, utd=1))
     mbpo_tf.train(tiny_config(LINE, settings, steps=75, utd=1, out="cut"))
     assert len(mbpo_tf.load_dataset("cut")) >= 75
     assert_same_run(mbpo_tf.resume("cut", steps=150), whole)
     assert whole.metrics[-1]["pool/real_rows"] == 150
+
+
+def test_a_head_start_announces_its_waits_and_compiles_for_the_new_number_of_elites(mbpo, line_model, monkeypatch):
+    counts, sample = [], Ensemble.tf_sample
+    monkeypatch.setattr(Ensemble, "tf_sample", lambda self, *a: counts.append(len(self.elites)) or sample(self, *a))
+    monkeypatch.setattr("mbpo_tf.cli.progress.FIT_LINE_SECONDS", 0.01)
+    settings = "agent.hidden=4 agent.lookahead=1 model.num_elites=1 model.max_steps=32 rollout.batch_size=20"
+    settings += " offline_updates=5 warmup_steps=5 agent.update_every=1 env.termination=never"
+    settings += " model.overlap=false model.train_freq=5"
+    status, out, _ = mbpo(f"train --env {LINE} --load-model {line_model} --steps 7 --utd 20 --threads 1 {settings}")
+    assert (status, out.count("Compiling the update")) == (0, 2)
+    assert "Fitting the model, 0:00:" in out
+    assert counts[0] > counts[-1] == 1
 
 
 def test_a_wrong_model_is_dropped(line_model, caplog):

@@ -60,8 +60,8 @@ class UpdateLoop:
         self._log_gradient_norms = log_gradient_norms
         self._takes_tensors = getattr(agent, "compiled", False) is True
         self._is_compiled = self._takes_tensors and is_compiling()
-        # By the number of slots, which differs between the offline updates and those after real steps.
-        self._compiled: dict[int, Callable[..., np.ndarray]] = {}
+        # By the numbers of slots and of elites. Either can change when offline updates give way to real steps.
+        self._compiled: dict[tuple[int, int], Callable[..., np.ndarray]] = {}
 
     def __call__(self, updates: Updates) -> dict[str, np.ndarray]:
         """Each metric's value at each update that has it, in the order of the updates."""
@@ -107,9 +107,10 @@ class UpdateLoop:
     def _run_compiled(
         self, runs: np.ndarray, critic_batches: np.ndarray, actor_batches: np.ndarray | None
     ) -> dict[str, np.ndarray]:
-        if len(runs) not in self._compiled:
-            self._compiled[len(runs)] = compiled(self._traced_loop, jit=True)
-        log = self._compiled[len(runs)](runs, critic_batches, actor_batches)
+        sizes = len(runs), getattr(self._setup.dynamics, "elite_count", 0)
+        if sizes not in self._compiled:
+            self._compiled[sizes] = compiled(self._traced_loop, jit=True)
+        log = self._compiled[sizes](runs, critic_batches, actor_batches)
         if not np.isfinite(log).all():
             # Name the metric that went bad first, since the others follow from it.
             names = np.empty(log.shape[1], object)

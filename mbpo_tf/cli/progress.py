@@ -18,6 +18,8 @@ from mbpo_tf.runs.metrics import Metrics, position_of, read_metrics
 from mbpo_tf.runs.resources import gigabytes
 from mbpo_tf.transitions import Episode
 
+# Off a terminal, where there is no bar, a long fit gets a line this often.
+FIT_LINE_SECONDS = 5
 _PHASE_NAMES = {"model_fit": "model fit"}
 _OTHER_RETURNS = {"eval/model_return_mean": "predicted", "eval/task_return_mean": "task's own"}
 _HOLDOUT_NAMES = {"holdout/action_mse": "held-out action mse", "holdout/td_error": "TD error"}
@@ -37,6 +39,7 @@ class Display:
         self._score = "-"
         # (position, time) where learning began and where its latest epochs ended: the pace behind the ETA.
         self._marks: list[tuple[int, float]] = []
+        self._fit_began, self._fit_lines = time.monotonic(), 0
 
     def planned(self, plan: Plan, folder: RunFolder) -> None:
         config = self._config = plan.config
@@ -82,7 +85,8 @@ class Display:
             say(f"Resuming at {self._progress(position).partition('/')[0]}")
         self._score = latest_return(rows)
         self._task = self._bar.add_task("", total=self._config.length, completed=position, score=self._score, eta="-")
-        self._will_compile = self._config.jit and learner.agent.takes_tensors
+        self._compiles = self._config.jit and learner.agent.takes_tensors
+        self._compiled_for: set[str] = set()
         self._say_if_compiling(learner)
         if sys.stdout.isatty():
             self._bar.start()
@@ -94,14 +98,24 @@ class Display:
             self._marks.append((position, time.monotonic()))
         name = _PHASE_NAMES.get(phase, phase)
         self._bar.update(self._task, completed=position, description=name, score=self._score, eta=self._eta(position))
+        self._say_if_fitting(phase)
         self._say_if_compiling(learner)
 
+    def _say_if_fitting(self, phase: str) -> None:
+        seconds = time.monotonic() - self._fit_began
+        if phase != "model_fit":
+            self._fit_began, self._fit_lines = time.monotonic(), 0
+        elif seconds // FIT_LINE_SECONDS > self._fit_lines and not self._bar.live.is_started:
+            self._fit_lines = int(seconds // FIT_LINE_SECONDS)
+            say(f"Fitting the model, {clock(seconds)} so far")
+
     def _say_if_compiling(self, learner: Learner) -> None:
-        """The first update comes next once the warm-up is over, and any model has been fitted and rolled out."""
-        config, pool = self._config, learner.model_pool
-        is_next = (config.offline_updates or learner.position >= config.warmup_steps) and (pool is None or len(pool))
-        if self._will_compile and is_next and learner.position < config.length:
-            self._will_compile = False
+        """The offline updates compile, and so do those after the warm-up, once any model has been rolled out."""
+        config, pool, steps = self._config, learner.model_pool, learner.position - self._config.offline_updates
+        stage = "offline" if steps < 0 else "online"
+        is_next = not 0 <= steps < config.warmup_steps and (pool is None or len(pool))
+        if self._compiles and is_next and stage not in self._compiled_for and learner.position < config.length:
+            self._compiled_for.add(stage)
             self._bar.update(self._task, description="compiling")
             say("Compiling the update, which can take half a minute")
 

@@ -25,6 +25,11 @@ class DifferentiableModel:
         self._termination = self._termination_of(model.termination)
         self._reward = self._distil("reward", model.reward) if model.reward else None
 
+    @property
+    def elite_count(self) -> int:
+        """A trace of `step` holds only while this stays the same."""
+        return len(getattr(self._ensemble, "elites", ()))
+
     def step(self, obs: Tensor, action: Tensor, noise: Noise, depth: int) -> tuple[Tensor, Tensor, Tensor]:
         """Next observations [B, S], rewards [B] and terminal flags [B], from raw observations. The flags are 0 or 1,
         and have no gradient. Steps of one update need different depths."""

@@ -193,7 +193,7 @@ def _overlapped(trainer: EnsembleTrainer | OwnModel, config: Config) -> Overlapp
     model = config.model
     if not (model.overlap and isinstance(trainer, EnsembleTrainer)) or model.freeze:
         return None
-    is_short = model.max_steps is not None and model.max_steps <= MOST_STEPS_ON_A_THREAD
+    is_short = config.jit and model.max_steps is not None and model.max_steps <= MOST_STEPS_ON_A_THREAD
     # A real machine's control loop needs the spare core more.
     return OverlappedTrainer(trainer, has_thread=is_short and config.threads != 1 and config.learning == "inline")
 

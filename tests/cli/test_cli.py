@@ -152,7 +152,7 @@ def test_eval_repeats_the_runs_own_evaluation(mbpo, hopper_run):
 def test_piped_output_is_the_plan_and_then_plain_lines():
     result = run("mbpo-train", "--env", "HalfCheetah-v4", "--preset", "debug", "--utd", 1, "--out", "[bold]run")
     assert (result.returncode, result.stderr) == (0, "")
-    lines = result.stdout.splitlines()
+    lines = [line for line in result.stdout.splitlines() if not line.startswith("Fitting")]  # on a slow machine
     assert (
         " ".join(line.split()[0] for line in lines)
         == "Task Algorithm Steps Run Memory Compiling step step The Finished"
