@@ -14,6 +14,7 @@ from mbpo_tf.study.report.ship import PublishedCurve, published_curves
 
 LINES = {
     "lookahead": {"label": "lookahead", "color": PALETTE[3], "linestyle": "-"},
+    "lookahead-control": {"label": "lookahead with no model", "color": PALETTE[1], "linestyle": (0, (4, 1.8))},
     "fast": {"label": "fast", "color": PALETTE[0], "linestyle": "-"},
     "control": {"label": "fast with no model (the control)", "color": PALETTE[1], "linestyle": (0, (4, 1.8))},
     "paper": {"label": "paper", "color": PALETTE[2], "linestyle": (0, (6, 1.5, 1.5, 1.5))},
@@ -41,7 +42,7 @@ def published_mbpo(task: str) -> PublishedCurve | None:
 
 
 def by_steps(curves: Sequence[Curve], tasks: Sequence[str], with_dhmbpo: bool = False) -> bytes:
-    canvas, legend, credits = Canvas(len(tasks), len(tasks)), {}, {}
+    canvas, legend, credits = Canvas(len(tasks), 2 if len(tasks) == 4 else 3), {}, {}
     for axes, task in zip(canvas.panels, tasks, strict=True):
         legend |= _draw(axes, curves, task, "env_steps", "eval_return")
         if with_dhmbpo:

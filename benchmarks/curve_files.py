@@ -9,14 +9,24 @@ from pathlib import Path
 import numpy as np
 
 from mbpo_tf import InputError, load_config
+from mbpo_tf.config.presets import DMC_PREFIX
 from mbpo_tf.storage import write_text
 from mbpo_tf.study.report.scores import MAX_WINDOW_STEPS, RETURN, ScoredRun, read_scored_runs
 from mbpo_tf.study.report.settings import settings_of
 
 # The published mean over the same final window, from the full curves; published.json holds only some of their points.
 FLOORS = {"HalfCheetah-v4": 5524, "Hopper-v4": 2453, "Walker2d-v4": 1992}
+# As many updates as take the same minutes, with the learning rates falling at the same real steps.
+LOOKAHEAD_CONTROL = {
+    "rollout.real_ratio": 1,
+    "agent.critic_utd": 8,
+    "agent.tau": 0.01,
+    "optimizer.milestones": [8 * updates for updates in load_config(preset="lookahead").optimizer.milestones],
+}
+DMC_STEPS = 25_000  # of two simulator steps each
 SETTINGS = {
     "lookahead": {"preset": "lookahead"},
+    "lookahead-control": {"preset": "lookahead", "overrides": LOOKAHEAD_CONTROL},
     "fast": {"preset": "fast"},
     "control": {"preset": "fast", "overrides": {"rollout.real_ratio": 1}},
     "paper": {"preset": "paper"},
@@ -33,7 +43,7 @@ class Source:
 
     @property
     def file_name(self) -> str:
-        return f"{self.task}_{self.setting}_seed{self.seed}.csv"
+        return f"{self.task.replace('/', '-')}_{self.setting}_seed{self.seed}.csv"
 
 
 @dataclass(frozen=True)
@@ -88,7 +98,9 @@ def _check_lengths(entries: Sequence[ScoredRun], added: Sequence[Source], stored
     for entry, source in zip(entries, added, strict=True):
         if source.setting == "paper":
             steps = lengths.setdefault(source.task, entry.config.steps)
-        elif source.setting == "lookahead" or source.task in FLOORS:
+        elif source.setting == "lookahead" and source.task.startswith(DMC_PREFIX):
+            steps = DMC_STEPS
+        elif source.setting.startswith("lookahead") or source.task in FLOORS:
             steps = load_config(env=source.task, **SETTINGS[source.setting]).steps
         else:
             raise InputError(f"{entry.name} is on {source.task}, which has no published score. Add one to FLOORS.")

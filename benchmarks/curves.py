@@ -21,10 +21,10 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 
 def lookahead_table(curves: Sequence[Curve]) -> str:
-    rows, others = [], dict(_groups(curves, "fast", "control"))
+    rows, others = [], dict(_groups(curves, "lookahead-control", "fast"))
     for (task, _), seeds in _groups(curves, "lookahead"):
         steps = int(seeds[0].columns["env_steps"][-1])
-        earlier = [others.get((task, setting)) for setting in ("fast", "control")]
+        control, fast = (others.get((task, setting), []) for setting in ("lookahead-control", "fast"))
         rows.append(
             [
                 task,
@@ -35,11 +35,12 @@ def lookahead_table(curves: Sequence[Curve]) -> str:
                 _by_seed(seeds, lambda seed: seed.columns["eval_return"][-1]),
                 _by_seed(seeds, lambda seed: seed.columns["eval_return"].max()),
                 _minutes(seeds),
-                *(f"{fmean(seed.score(steps) for seed in group):.0f}" if group else "" for group in earlier),
+                _by_seed(control, lambda seed: seed.score()),
+                f"{fmean(seed.score(steps) for seed in fast):.0f}" if fast else "",
             ]
         )
     header = ["Task", "Real steps", "Score", "Seeds", "Their scores", "Last returns", "Best returns"]
-    return _table([*header, "Core-minutes (peak)", "`fast`", "`fast` with no model"], rows)
+    return _table([*header, "Core-minutes (peak)", "The control's scores", "`fast`"], rows)
 
 
 def fast_table(curves: Sequence[Curve]) -> str:
@@ -88,10 +89,12 @@ def figures(curves: Sequence[Curve]) -> dict[str, bytes]:
         return sorted({curve.source.task for curve in only(setting)})
 
     ends = {curve.source.task: curve.columns["env_steps"][-1] for curve in only("lookahead")}
-    alike = [c.until(ends[c.source.task]) for c in only("lookahead", "fast", "control") if c.source.task in ends]
+    compared = only("lookahead", "lookahead-control", "fast")
+    alike = [curve.until(ends[curve.source.task]) for curve in compared if curve.source.task in ends]
+    mujoco = [task for task in tasks("lookahead") if task in curve_figures.DHMBPO]
     with report_look():
         return {
-            "lookahead": curve_figures.by_steps(alike, tasks("lookahead"), with_dhmbpo=True),
+            "lookahead": curve_figures.by_steps(alike, mujoco, with_dhmbpo=True),
             "paper": curve_figures.by_steps(only("paper"), tasks("paper")),
             "fast_steps": curve_figures.by_steps(only("fast", "control"), tasks("fast")),
             "fast_minutes": curve_figures.by_minutes(only("fast", "control"), tasks("fast")),
