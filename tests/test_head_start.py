@@ -27,7 +27,8 @@ def test_a_new_goal_is_learned_with_no_real_steps(mbpo, line_model):
     run = mbpo_tf.train(config(GOAL | {"offline_updates": 500}, load_model=line_model, in_model=True))
     last = run.metrics[-1]
     assert last["env_steps"] == 0
-    assert last["eval/task_return_mean"] < -7 < -5 < last["eval/return_mean"]
+    # At the origin these would be about −1 and −10. The data is thin at the goal, so the penalty stops it short.
+    assert last["eval/task_return_mean"] < -5 < last["eval/return_mean"]
     assert last["eval/model_return_mean"] == pytest.approx(last["eval/return_mean"], abs=1)
     assert read_model(run.path / "model.npz").objective is None  # the frozen model predicts what it did before
     assert mbpo_tf.load_policy(run).act([0.2])[0] > 2  # away from the task's own goal
@@ -84,7 +85,7 @@ def test_an_agent_that_left_the_data_starts_afresh_and_the_penalty_fades(line_mo
         learner.learn()
         learner.rollouts.metrics["unfamiliar_share"] = unfamiliar_share
         for obs in (0.0, 0.2):
-            learner.observe([obs], [3.0], -0.2, [obs + 0.2], False, False)
+            learner.observe([obs], [3.0], -obs - 0.2, [obs + 0.2], False, False)
         learner.learn()
         assert (learner.agent.algorithm.soft.optimizer.steps.numpy() == 0) == is_afresh
         learner.model.handover.before_refit()

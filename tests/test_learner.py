@@ -163,6 +163,6 @@ def test_fitting_a_runs_data_keeps_its_learning_rate_schedule(monkeypatch):
     settings = {"model.anneal_lr": True, "model.max_steps": 8, "model.patience": 100, "model.train_freq": 10}
     run = mbpo_tf.train(tiny_config("toy_tasks:Line-v0", settings, steps=40), WithoutUpdates())
     rates = []
-    monkeypatch.setattr(EnsembleTrainer, "_descend", lambda self, count, x, y, lr: rates.append(float(lr[0])) or lr[:2])
+    monkeypatch.setattr(EnsembleTrainer, "_descend", lambda _, n, x, y, lr, decay: rates.append(float(lr[0])) or lr[:2])
     assert fit_model(run, None, {"jit": False})[1]["fit_steps"] == 4 * 8
     np.testing.assert_allclose(rates, 1e-3 * (1 - np.arange(32) / 32), rtol=1e-5)
