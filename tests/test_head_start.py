@@ -31,7 +31,7 @@ def test_a_new_goal_is_learned_with_no_real_steps(mbpo, line_model):
     assert last["eval/task_return_mean"] < -5 < last["eval/return_mean"]
     assert last["eval/model_return_mean"] == pytest.approx(last["eval/return_mean"], abs=1)
     assert read_model(run.path / "model.npz").objective is None  # the frozen model predicts what it did before
-    assert mbpo_tf.load_policy(run).act([0.2])[0] > 2  # away from the task's own goal
+    assert mbpo_tf.load_policy(run).act([0.0])[0] > 2  # away from the task's own goal
     score = json.loads(mbpo(f"eval {run.path} --episodes 5 --json")[1])
     assert [score["return_mean"], score["task_return_mean"]] == [
         last["eval/return_mean"],

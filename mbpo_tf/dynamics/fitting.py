@@ -117,8 +117,11 @@ class EnsembleTrainer:
             ensemble = Ensemble.from_state(pretrained.ensemble)
         else:
             sizes = (layout.obs_dim, layout.act_dim, config.num_networks, config.hidden_dim, config.hidden_layers)
-            form = {"constant_noise": config.noise == "calibrated", "residual": config.residual, "history": history}
-            ensemble = Ensemble(EnsembleShape(*sizes, config.predict_delta, **form), seed)
+            is_constant = config.noise == "calibrated"
+            shape = EnsembleShape(
+                *sizes, config.predict_delta, constant_noise=is_constant, residual=config.residual, history=history
+            )
+            ensemble = Ensemble(shape, seed)
         return cls(ensemble, config, seed, log_gradient_norms, is_pretrained=pretrained is not None)
 
     @property
