@@ -11,7 +11,7 @@ from mbpo_tf.config.schema import Config
 from mbpo_tf.datasets.preparation import TrainingData
 from mbpo_tf.dynamics.files import SavedModel
 from mbpo_tf.envs.collector import collect
-from mbpo_tf.envs.rules import choose_objective, relabelled
+from mbpo_tf.envs.rules import choose_objective, choose_reward, relabelled
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task, UnnamedTask
 from mbpo_tf.errors import InputError
@@ -46,7 +46,10 @@ def start_states(config: Config, model: SavedModel, name: str, spaces: Spaces, t
         )
         task.spaces = spaces
         rows = layout.pack(collect(task, None, COLLECTED_STEPS, config.seed))
-    rows = relabelled(rows, layout, choose_objective(config.env.objective, spaces))
+    reward = choose_objective(config.env.objective, spaces)
+    if model.objective and not reward:  # the sample has the rewards of another goal
+        reward = choose_reward(config.env.reward, spaces)
+    rows = relabelled(rows, layout, reward)
     return TrainingData(
         rows, np.zeros((len(rows), len(FACTS)), np.float32), np.empty(0, int), rows[:0], spaces, name, 0
     )
@@ -61,7 +64,7 @@ class Handover:
         self._differentiable = model.differentiable
         self._untrained_agent = agent.state() if resets_agent and agent.can_save else None
 
-    def before_warm_up(self, rollouts: "Rollouts") -> None:
+    def before_real_steps(self, rollouts: "Rollouts") -> None:
         """An agent that left the data has learned the model's errors, and real steps are slow to cure it."""
         if rollouts.metrics.get("unfamiliar_share", 0) > MOST_UNFAMILIAR and self._untrained_agent:
             logger.warning("The goal lies outside the model's data, so the agent starts afresh on the real steps.")

@@ -252,14 +252,14 @@ class Learner:
                 self.log(self.updates.offline(self.offline_updates, stop, real_ratio))
                 self.offline_updates = stop
             elif self._learned_steps < self.env_steps:
+                if self._learned_steps == 0 and model and model.handover and rollouts:
+                    model.handover.before_real_steps(rollouts)
                 if t >= 0 and self._background and self.env_steps - self._learned_steps > config.epoch_length:
                     self.updates.drop(t)
                 elif t >= 0:
                     self.log(self.updates.after_step(t, real_ratio))
                 elif t == -1 and not self.offline_updates:
                     self.agent.prepare(self.replay_buffer.rows())
-                elif self._learned_steps == 0 and model and model.handover and rollouts:
-                    model.handover.before_warm_up(rollouts)
                 self._learned_steps += 1
             else:
                 return

@@ -218,7 +218,8 @@ def _plan(config: Config, task: Task | None, own: OwnParts, resumed: RunFolder |
     is_begun = resumed and (resumed.checkpoint / STATE_NAME).exists()
     earlier = read_agent(config.agent.load, spaces) if config.agent.load and not is_begun else None
     with ExitStack() as stack:
-        if task is None and pretrained and config.starts_in_model and (stock := _stock_env(pretrained)):
+        has_no_task = task is None or (isinstance(task.env, UnnamedTask) and not config.steps)
+        if has_no_task and pretrained and config.starts_in_model and (stock := _stock_env(pretrained)):
             task = stack.enter_context(closing(make_task(stock)))  # only for its termination rule
         rules = choose_rules(config.env, spaces, task)
     return Plan(config, name, spaces, data, rules, pretrained, memory, own, earlier)

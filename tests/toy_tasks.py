@@ -159,6 +159,10 @@ def at_a_half(obs, act, next_obs):
     return -abs(next_obs[:, -1] - 0.5)
 
 
+def comb(obs, act, next_obs):
+    return np.sin(1000 * next_obs[:, -1])
+
+
 def pushes_hard(obs, act, next_obs):
     return act[:, 0] > 2
 

@@ -105,6 +105,8 @@ def load_config(
         from_file.setdefault("preset", "fast")
     chosen = from_file | later
     chosen.setdefault("preset", default_preset(_choice("algo", chosen, algorithm_names())))
+    if in_model and (algo := _choice("algo", chosen, algorithm_names())) in ("sac", "redq"):
+        raise InputError(f"{algo} uses no model, so it cannot learn inside one. Use --algo mbpo with --in-model.")
     recipe = _recipe(chosen)
 
     # A saved config spells out every key, so another --algo or --env beside it would change little but the label.

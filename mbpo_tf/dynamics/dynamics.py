@@ -14,6 +14,7 @@ from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.dynamics.files import SavedModel
 from mbpo_tf.dynamics.imagined_envs import Episodes, ImaginedEnv, ImaginedVectorEnv
 from mbpo_tf.dynamics.model_env import ModelEnv
+from mbpo_tf.dynamics.sources import is_imported
 from mbpo_tf.dynamics.trajectories import Trajectories, follow
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.errors import InputError, check_count
@@ -39,7 +40,7 @@ class Dynamics:
     """An ensemble, from `load_dynamics`, `fit_dynamics` or `learner.dynamics`.
 
     It takes the full observation; what it predicts is the part that was kept. `train(config, dynamics=model)` starts
-    a run from a copy of it, with a head start only if the config has `offline_updates`.
+    a run from a copy of it, with a head start only if the config has `offline_updates` and `rollout.penalty=auto`.
     """
 
     def __init__(
@@ -72,6 +73,8 @@ class Dynamics:
         path = Path(path).expanduser()
         if path.is_dir():
             raise InputError(f"{path} is a folder. Name a file, such as {path / 'model.npz'}.")
+        if is_imported(path):
+            raise InputError(f"A {path.suffix} file is read as another project's. Name it {path.with_suffix('.npz')}.")
         make_folder(path.parent)
         self.saved().write(path)
 

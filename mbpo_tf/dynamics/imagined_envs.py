@@ -39,6 +39,8 @@ def _step(
         step = model.step(obs, action.clip(-1, 1), rng, **options)
     diverged = ~(np.isfinite(step.next_obs).all(axis=1) & np.isfinite(step.reward))
     if diverged.any():
+        if np.isnan(action).any():
+            raise InputError("An action is NaN. Give numbers within the action space.")
         step.next_obs[diverged], step.reward[diverged], step.terminal[diverged] = obs[diverged], 0, False
     return step, diverged
 
@@ -57,13 +59,18 @@ class ImaginedEnv(gym.Env):
         """`options={"observation": obs}` starts from that state."""
         super().reset(seed=seed)
         given = (options or {}).get("observation")
-        self._obs = self._start(int(self.np_random.integers(2**31 - 1))) if given is None else self._spaces.keep(given)
-        return self._obs.copy(), {}
+        obs = self._start(int(self.np_random.integers(2**31 - 1))) if given is None else self._spaces.keep(given)
+        if obs.ndim > 1:
+            raise InputError(f"There are {len(obs)} observations. Give one, or use as_vector_env.")
+        self._obs = obs
+        return obs.copy(), {}
 
     def step(self, action: ArrayLike) -> tuple[np.ndarray, float, bool, bool, dict]:
         """`info` holds the drawn member, its mean and std over [r, s′], and the elites' disagreement."""
-        unit_action = self._spaces.from_env_action(action)[None]
-        step, diverged = _step(self._model(), self._obs[None], unit_action, self.np_random, **self._options)
+        unit_action = self._spaces.from_env_action(action)
+        if unit_action.ndim > 1:
+            raise InputError(f"There are {len(unit_action)} actions. Give one, or use as_vector_env.")
+        step, diverged = _step(self._model(), self._obs[None], unit_action[None], self.np_random, **self._options)
         self._obs, info = step.next_obs[0], {name: getattr(step, name)[0] for name in _INFO}
         return self._obs.copy(), float(step.reward[0]), bool(step.terminal[0]), bool(diverged[0]), info
 

@@ -76,18 +76,36 @@ def assemble(
 
 
 def in_units_of(model: SavedModel, spaces: Spaces | None) -> SavedModel:
-    """An imported model, made to take this task's actions scaled to [−1, 1]. It records their bounds."""
-    if model.task or spaces is None or model.shape.act_dim != spaces.act_dim:
+    """A model that was imported or fitted without its task, made to take this task's actions scaled to [−1, 1]."""
+    if spaces is None or model.shape.act_dim != spaces.act_dim:
         return model
     bounds = {"low": spaces.action_low.ravel(), "high": spaces.action_high.ravel()}
-    was = model.action_bounds or bounds
-    mean, std = (model.ensemble["inputs"][name].copy() for name in ("mean", "std"))
-    if not all(np.array_equal(was[name], bounds[name]) for name in bounds):
-        actions = slice(model.shape.obs_dim, None)
-        (old_centre, old_radius), (centre, radius) = map(_centre_and_radius, (was, bounds))
-        mean[actions] = (old_centre + old_radius * mean[actions] - centre) / radius
-        std[actions] *= old_radius / radius
-    return model._replace(ensemble=model.ensemble | {"inputs": {"mean": mean, "std": std}}, action_bounds=bounds)
+    if not model.task:
+        return _rescaled(model, model.action_bounds or bounds, bounds)._replace(action_bounds=bounds)
+    if model.task["env"] or model.shape.history > 1:  # past actions are part of the observation
+        return model
+    own = model.task["spaces"]
+    was = {"low": own["action_low"].ravel(), "high": own["action_high"].ravel()}
+    task = model.task | {"spaces": own | {"action_low": spaces.action_low, "action_high": spaces.action_high}}
+    return _rescaled(model, was, bounds)._replace(task=task)
+
+
+def _rescaled(model: SavedModel, was: State, bounds: State) -> SavedModel:
+    if all(np.array_equal(was[name], bounds[name]) for name in bounds):
+        return model
+    actions = slice(model.shape.obs_dim, model.shape.obs_dim + model.shape.act_dim)
+    (old_centre, old_radius), (centre, radius) = map(_centre_and_radius, (was, bounds))
+
+    def converted(values: np.ndarray) -> np.ndarray:
+        values = values.copy()
+        values[..., actions] = (old_centre + old_radius * values[..., actions] - centre) / radius
+        return values
+
+    std = model.ensemble["inputs"]["std"].copy()
+    std[actions] *= old_radius / radius
+    inputs = {"mean": converted(model.ensemble["inputs"]["mean"]), "std": std}
+    sample = None if model.sample is None else converted(model.sample)
+    return model._replace(ensemble=model.ensemble | {"inputs": inputs}, sample=sample)
 
 
 def _centre_and_radius(bounds: State) -> tuple[np.ndarray, np.ndarray]:

@@ -54,8 +54,8 @@ class Pretrained:
             task.spaces = replace(task.spaces, obs_dim=self.saved.shape.frame_dim)
         repeat = Spaces.from_state(self.saved.task["spaces"]).action_repeat if self.saved.task else 1
         task.spaces = replace(task.spaces.with_history(self.saved.shape.history), action_repeat=repeat)
-        check_fit(self.saved, task.name, task.spaces)
         self.task, self.spaces, self.saved = task, task.spaces, in_units_of(self.saved, task.spaces)
+        check_fit(self.saved, task.name, task.spaces)
 
     def _unit_spaces(self) -> Spaces:
         shape, bounds = self.saved.shape, self.saved.action_bounds

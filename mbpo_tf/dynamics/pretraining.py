@@ -85,7 +85,9 @@ def fit_model(
         material = _from_dataset(source, env, asked, preset)
     limits = _limits(material.config.model, len(material.data))
     config = revise(material.config, {f"model.{key}": value for key, value in limits.items()} | asked)
-    return _fit(_for_objective(material._replace(config=config)), on_pass)
+    material = material._replace(config=config)
+    # A run's transitions have its own objective's rewards already, so that one's module is not imported.
+    return _fit(_for_objective(material) if "env.objective" in asked else material, on_pass)
 
 
 def _for_objective(material: _Material) -> _Material:

@@ -30,6 +30,7 @@ from mbpo_tf.transitions import Batch, Layout
 logger = logging.getLogger(__name__)
 
 VARIANCE_SAMPLE = 10_000
+LEAST_REWARD_AGREEMENT = 0.9
 _ERROR_RANGE = (1e-6, 1.0)
 
 
@@ -121,6 +122,11 @@ class LearnedModel:
             self.metrics |= self.terminal_model.fit(replay_buffer)
         if self.differentiable and is_due:
             self.metrics |= self.differentiable.fit_rules(_spaced_sample(replay_buffer), self._refits)
+            if self._refits == 0 and (agreement := self.metrics.get("reward_agreement", 1)) < LEAST_REWARD_AGREEMENT:
+                logger.warning(
+                    f"The agent learns from a network that copies your reward function, and that explains only "
+                    f"{max(agreement, 0):.0%} of its variance. Make the function smoother, without steps or spikes."
+                )
         return is_due and not (self._config.freeze or is_own_sample)
 
     def _score_newest(self, real: ReplayBuffer) -> None:

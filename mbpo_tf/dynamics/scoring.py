@@ -1,6 +1,7 @@
 """Judging a saved model on real steps that it has never seen, in numbers and plots."""
 
 import json
+import logging
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from mbpo_tf.policies.actors import Actor
 from mbpo_tf.policies.policy import read_policy
 from mbpo_tf.seeding import Stream, generator, integer_seed
 from mbpo_tf.storage import make_folder, save_figure, write_text
+
+logger = logging.getLogger(__name__)
 
 
 def score_model(
@@ -36,6 +39,8 @@ def _score(
         spaces = Spaces.from_state(trained_on["spaces"])
         if (spaces.obs_dim, spaces.act_dim) != (task.spaces.obs_dim, task.spaces.act_dim):
             raise InputError(f"The policy is of {trained_on['name']}, whose sizes are not the model's. Give another.")
+    if objective := pretrained.saved.objective:
+        logger.warning(f"The model predicts the rewards of {objective}, not the task's, so ignore its reward's error.")
     make_folder(out)
     # Not the seed itself, whose episodes a training run under that seed has seen.
     real = collect(task, actor, steps, integer_seed(seed, Stream.ASSESSMENT))

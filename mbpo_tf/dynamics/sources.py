@@ -21,7 +21,13 @@ _NUMBERED = re.compile(r"(?:model_(\d+)\.npz|BNN_(\d+)\.mat)")
 def find_model(source: str | os.PathLike[str]) -> Path:
     """A file; a folder, for its latest model; `FOLDER:N`, for its model number N; or the name of a shipped one."""
     folder = RunFolder(source)
-    if not folder.path.exists() and str(source) in (path.stem for path in SHIPPED.glob("*.npz")):
+    if not folder.path.exists() and re.fullmatch(r"[\w-]+", str(source)):
+        shipped = sorted(path.stem for path in SHIPPED.glob("*.npz"))
+        if str(source) not in shipped:
+            raise InputError(
+                f"There is no run or dynamics model file at {source}. Check the path, or name a shipped model: "
+                f"{', '.join(shipped)}."
+            )
         return SHIPPED / f"{source}.npz"
     if not folder.path.exists() and (match := re.fullmatch(r"(.+):(\d+)", str(folder.path))):
         numbered = _numbered(RunFolder(match[1]))

@@ -38,9 +38,12 @@ def never(obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> np.ndarr
 
 
 def choose_rules(config: EnvConfig, spaces: Spaces, task: Task | None) -> Rules:
-    reward = None if config.reward == "learned" else _user_rule("env.reward", config.reward, spaces, np.float32)
-    objective = choose_objective(config.objective, spaces)
+    reward, objective = choose_reward(config.reward, spaces), choose_objective(config.objective, spaces)
     return Rules(_termination(config.termination, spaces, task), objective or reward, objective)
+
+
+def choose_reward(choice: str, spaces: Spaces) -> Rule | None:
+    return None if choice == "learned" else _user_rule("env.reward", choice, spaces, np.float32)
 
 
 def choose_objective(choice: str | None, spaces: Spaces) -> Rule | None:
