@@ -90,6 +90,8 @@ class Handover:
         if self._untrained_agent:
             self._agent.restore(self._untrained_agent)
             self._agent.prepare(self._buffer.rows())
+            if self._differentiable:
+                self._differentiable.is_mature.assign(False)
 
     def _limit_caution(self, most: float) -> None:
         if self._differentiable:

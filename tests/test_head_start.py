@@ -90,6 +90,7 @@ def test_an_agent_that_left_the_data_starts_afresh_and_the_penalty_fades(line_mo
         assert (learner.agent.algorithm.soft.optimizer.steps.numpy() == 0) == is_afresh
         learner.model.handover.before_refit()
         assert learner.model.differentiable.caution.numpy() == caution
+        assert float(learner.agent.algorithm._power()) == (5 if is_afresh else 1)
         starts = learner.rollouts.configured.starts(learner.replay_buffer, np.random.default_rng(0))
         assert (starts.min() == len(learner.replay_buffer) - 2) == is_afresh
 

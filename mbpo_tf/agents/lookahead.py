@@ -116,7 +116,8 @@ class Lookahead:
         """Of γ. To a far-sighted beginner, standing still looks better than learning to walk."""
         if not (ramp := self.config.discount_ramp):
             return 1.0
-        return FIRST_POWER ** tf.maximum(1 - tf.cast(self.critics.optimizer.steps, tf.float32) / ramp, 0)
+        power = FIRST_POWER ** tf.maximum(1 - tf.cast(self.critics.optimizer.steps, tf.float32) / ramp, 0)
+        return tf.where(self.setup.dynamics.is_mature, 1.0, power)
 
     def _sample(self, obs: Tensor, noise: Noise, purpose: str) -> tuple[Tensor, Tensor]:
         return self.policy.sample(obs, self.soft.draw(obs, noise, purpose))

@@ -21,6 +21,8 @@ class DifferentiableModel:
         self._layout, self._seed = layout, seed
         self.caution = tf.Variable(1.0)
         """Scales the `auto` penalty. A head start lowers it, since the penalty would also keep a run from exploring."""
+        self.is_mature = tf.Variable(False)
+        """Whether it is a loaded one that already knows the goal's behaviour. The agent then needs no discount ramp."""
         self._distilled: dict[str, DistilledRule] = {}
         self._termination = self._termination_of(model.termination)
         self._reward = self._distil("reward", model.reward) if model.reward else None
@@ -64,9 +66,11 @@ class DifferentiableModel:
         return self._distilled[name]
 
     def state(self) -> State:
-        return {name: rule.state() for name, rule in self._distilled.items()} | {"caution": float(self.caution)}
+        trust = {"caution": float(self.caution), "is_mature": bool(self.is_mature)}
+        return {name: rule.state() for name, rule in self._distilled.items()} | trust
 
     def restore(self, state: State) -> None:
         self.caution.assign(state["caution"])
+        self.is_mature.assign(state["is_mature"])
         for name, rule in self._distilled.items():
             rule.restore(state[name])

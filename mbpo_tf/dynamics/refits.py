@@ -71,6 +71,7 @@ class LearnedModel:
         if config.looks_ahead:
             layout = Layout(spaces.obs_dim, spaces.act_dim)
             self.differentiable = DifferentiableModel(self.env, layout, config.rollout, config.seed)
+            self.differentiable.is_mature.assign(bool(pretrained and config.offline_updates))
 
     @property
     def real_ratio(self) -> float:

@@ -18,6 +18,8 @@ PUSH = np.array([[0.5, 0.1, 0], [-0.2, 0, 0.4]], np.float32)
 class LinearModel:
     """Works on tensors and on arrays. An episode ends once the first observation passes 0.6."""
 
+    is_mature = False
+
     def step(self, obs, action, noise, depth):
         next_obs = 0.9 * obs + action @ PUSH
         terminal = np.asarray(next_obs[:, 0] > 0.6, np.float32)
