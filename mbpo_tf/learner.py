@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +17,7 @@ from mbpo_tf.background import Background
 from mbpo_tf.config.schedule import describe_position, offline_stop
 from mbpo_tf.config.schema import Config
 from mbpo_tf.envs.history import History
+from mbpo_tf.envs.own_loop import StepCheck
 from mbpo_tf.envs.rules import relabelled
 from mbpo_tf.errors import InputError
 from mbpo_tf.exploration import Exploration
@@ -24,7 +25,7 @@ from mbpo_tf.plan import OwnParts, Plan, plan_for_spaces
 from mbpo_tf.policies.actors import Actor
 from mbpo_tf.runs.metrics import Averages, Metrics, prefixed
 from mbpo_tf.storage import State
-from mbpo_tf.transitions import Batch, Episode
+from mbpo_tf.transitions import Batch, Episode, Transition
 
 USUAL_REWARD_STEPS = 5000
 # If more than this share of episodes terminate, a fall ends an episode anyway, and a cut would only stop slow starts.
@@ -109,6 +110,7 @@ class Learner:
         self._learned_steps = 0  # the real steps whose updates are done
         # By the number of the copy, of which only a vector environment has several.
         self._so_far: dict[int, _EpisodeSoFar] = defaultdict(lambda: _EpisodeSoFar(History(plan.spaces)))
+        self._checks: dict[int, StepCheck] = defaultdict(lambda: StepCheck(plan.spaces.frame_dim))
         self._exploration = Exploration(plan.config, plan.spaces)
         self._background: Background | None = None
         self._choice: _Choice | None = None
@@ -135,7 +137,9 @@ class Learner:
                     "each action. To evaluate, call save and use mbpo_tf.load_policy, which keeps its own history."
                 )
             so_far.unobserved = frame
-        obs = so_far.history.stack(obs)
+        given, obs = obs, so_far.history.stack(obs)
+        if obs.ndim == 1:
+            self._checks[copy].remember(given, obs)
         if not deterministic:
             return self.spaces.to_env_action(self.explore(obs, copy))
         return self.spaces.to_env_action((self._explorer() if self._background else self.agent.actor()).act(obs))
@@ -165,22 +169,35 @@ class Learner:
     ) -> Episode | None:
         """Store one real transition, and nothing more. The action need not be one that `act` chose.
 
-        `env.objective`, if there is one, replaces the reward.
+        `env.objective`, if there is one, replaces the reward. If the task updates its observation in place, `obs` is
+        stored as `act` saw it. A step that a vector environment spends on a reset is left out.
 
         Returns:
             The episode, if this transition ends it.
         """
+        check, so_far = self._checks[copy], self._so_far[copy]
+        obs, after = check.before_step(obs, next_obs, so_far.history), History(self.spaces).stack(next_obs)
+        parts = obs, self.spaces.from_env_action(action), reward, after
+        if obs.ndim != 1 or not all(np.isfinite(part).all() for part in parts):
+            raise InputError("observe takes one transition of finite numbers, and this is not one. It was not stored.")
+        episode, so_far.unobserved = None, None
+        if not check.is_reset(obs, reward, after, terminated or truncated):
+            episode = self.store(Transition(obs, np.asarray(action), reward, next_obs, terminated, truncated), copy)
+        if episode is None:
+            check.remember(next_obs, so_far.history.stack(next_obs))
+        return episode
+
+    def store(self, step: Transition, copy: int = 0) -> Episode | None:
+        """`observe` for a step that is known to be real, and whose `obs` is flat and has its past."""
+        obs, action, reward, next_obs, terminated, truncated = step
         choice, self._choice = self._choice, None
         if not (choice and np.array_equal(action, choice.env_action)):
-            choice = _Choice(np.asarray(action), self.spaces.from_env_action(action).clip(-1, 1), {})
+            choice = _Choice(action, self.spaces.from_env_action(action).clip(-1, 1), {})
         so_far, history = self._so_far[copy], History(self.spaces)
-        obs = so_far.history.stack(obs)
         history.advance(obs, choice.action)
         transition = Batch(
             obs, choice.action, reward, history.stack(next_obs), terminated, truncated and not terminated
         )
-        if obs.ndim != 1 or not all(np.isfinite(part).all() for part in transition):
-            raise InputError("observe takes one transition of finite numbers, and this is not one. It was not stored.")
         layout = self.plan.layout
         row = relabelled(layout.pack(transition), layout, self.plan.rules.objective)
         (self._background or self.replay_buffer).add(row)
@@ -188,7 +205,7 @@ class Learner:
 
         self.env_steps += 1
         self.largest_reward = max(self.largest_reward, abs(float(reward)))
-        so_far.history, so_far.unobserved = history, None
+        so_far.history = history
         so_far.total_reward += float(reward)
         so_far.length += 1
         self.log(choice.metrics)
@@ -291,6 +308,7 @@ class Learner:
         """`observe` calls this. Call it yourself only if you give up an episode between two steps."""
         so_far = self._so_far[copy]
         del self._so_far[copy]
+        self._checks[copy].forget()
         self.episodes += 1
         self._terminations += int(terminated)
         return Episode(self.episodes - 1, so_far.length, so_far.total_reward, terminated)
@@ -340,13 +358,20 @@ class Learner:
 
     @classmethod
     def load(
-        cls, folder: str | os.PathLike[str], *, agent: Any = None, dynamics: Any = None, rollout: Any = None
+        cls,
+        folder: str | os.PathLike[str],
+        *,
+        agent: Any = None,
+        dynamics: Any = None,
+        rollout: Any = None,
+        trust: Iterable[str] = (),
     ) -> Self:
         """The learner that `save` wrote, or that of a run at its last checkpoint. The folder is only read.
 
-        Parts that were given from Python must be given again; their state is restored.
+        Parts that were given from Python must be given again; their state is restored. `trust` lists the modules
+        that the folder's config may import.
         """
-        plan, saved = saving.read_plan(folder, OwnParts(agent, dynamics, rollout))
+        plan, saved = saving.read_plan(folder, OwnParts(agent, dynamics, rollout), trust)
         learner = cls.from_plan(plan)
         saving.restore(learner, saved)
         if learner._so_far[0].length and (plan.config.env.physical or plan.spaces.history > 1):

@@ -1,18 +1,20 @@
 """A learner to and from a run folder. `train` and `Learner.save` write the same files."""
 
 import os
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mbpo_tf.config.loading import load_config
 from mbpo_tf.errors import InputError, NonFiniteError
-from mbpo_tf.opening import announce_imports, check_own_parts, write_inputs
+from mbpo_tf.opening import check_own_parts, write_inputs
 from mbpo_tf.plan import OwnParts, Plan, plan_for_checkpoint
 from mbpo_tf.policies.policy import save_policy
 from mbpo_tf.runs.checkpoints import Checkpoints, read_checkpoint
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.storage import State, named_arrays
+from mbpo_tf.trust import check_trusted
 
 if TYPE_CHECKING:
     from mbpo_tf.learner import Learner
@@ -65,14 +67,14 @@ def save_alone(learner: "Learner", path: str | os.PathLike[str]) -> None:
         folder.update_record(status="stopped", device=learner.device)
 
 
-def read_plan(path: str | os.PathLike[str], own: OwnParts) -> tuple[Plan, RunFolder]:
+def read_plan(path: str | os.PathLike[str], own: OwnParts, trust: Iterable[str]) -> tuple[Plan, RunFolder]:
     folder = RunFolder.existing(path)
     state = read_checkpoint(folder.checkpoint)
     if state is None:
         raise InputError(f"The run in {folder.path} has saved nothing yet. Let it finish its first epoch.")
     check_own_parts(folder, state["parts"], own, "Learner.load")
     config = load_config(folder.config)
-    announce_imports(config.model_copy(update={"callbacks": ()}), folder, own, with_task=bool(state["task"]["env"]))
+    check_trusted(config.model_dump(), folder.config, trust)
     return plan_for_checkpoint(config, state["task"], own, folder), folder
 
 

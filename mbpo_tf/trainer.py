@@ -96,7 +96,7 @@ class Trainer:
             obs = collector.observation(learner.episodes)
             self._spare_the_machine()  # again, since a reset can take long
             copy, transition = 0, collector.step(learner.explore(obs), cut or learner.should_cut_episode())
-        episode = learner.observe(*transition, copy)
+        episode = learner.store(transition, copy)
 
         self.callbacks.call("on_step", learner, transition)
         if episode:

@@ -25,7 +25,7 @@ ORDER = [
         "head_start",
     ),
     *("updates", "rollouts", "agents", "dynamics", "policies", "datasets", "nn", "runs", "buffers", "envs", "config"),
-    *("parts", "transitions", "storage", "seeding", "errors", "version"),
+    *("trust", "parts", "transitions", "storage", "seeding", "errors", "version"),
 ]
 
 

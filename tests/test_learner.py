@@ -51,14 +51,14 @@ def test_a_poor_episode_is_cut_unless_most_episodes_end_by_themselves(later_rewa
     learner, obs = line_learner({"episode_patience": 5}), line().reset(seed=0)[0]
     for episode in range(4):
         for step in range(5):
-            learner.observe(obs, [0], 1, obs, step == 4 and episode < falls, step == 4)
+            learner.observe(obs, [0], 1, obs.copy(), step == 4 and episode < falls, step == 4)
     resumed = line_learner({"episode_patience": 5})
     resumed.replay_buffer.add(learner.replay_buffer.rows())
     resumed.restore(learner.state())
     cuts = []
     for step in range(1, 13):
         cuts += [step] * resumed.should_cut_episode()
-        resumed.observe(obs, [0], later_reward, obs, False, False)
+        resumed.observe(obs, [0], later_reward, obs.copy(), False, False)
     assert cuts == cut_at
 
 

@@ -1,0 +1,98 @@
+"""A learner in a user's own loop stores only the steps that really happened."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+import mbpo_tf
+from helpers import tiny_config
+
+COUNT = Box(-np.inf, np.inf, (1,), np.float32)
+
+
+class Counter(gym.Env):
+    """Counts from 0 to 5, in one array that it updates in place."""
+
+    observation_space, action_space = COUNT, Box(-1, 1, (1,), np.float32)
+
+    def __init__(self, reward=1.0, show=lambda count: count):
+        self.count, self.reward, self.show = np.zeros(1, np.float32), reward, show
+
+    def reset(self, *, seed=None, options=None):
+        self.count[0] = 0
+        return self.show(self.count), {}
+
+    def step(self, action):
+        self.count += 1
+        return self.show(self.count), self.reward, False, bool(self.count[0] == 5), {}
+
+
+def new_learner(space=COUNT, history=1):
+    config = tiny_config(None, {"env.history": history, "jit": False}, algo="sac")
+    return mbpo_tf.Learner(config, space, Counter.action_space)
+
+
+def assert_counted(learner, counts):
+    rows = learner.replay_buffer.transitions()
+    assert rows.observations[:, 0].tolist() == counts
+    assert rows.next_observations[:, 0].tolist() == [count + 1 for count in counts]
+    assert learner.env_steps == len(counts)
+
+
+def same_dict(count, held={}):  # noqa: B006
+    held["count"] = count.copy()
+    return held
+
+
+@pytest.mark.parametrize("history", [1, 2])
+@pytest.mark.parametrize(
+    "show", [lambda count: count, lambda count: count[:], lambda count: {"count": count}, same_dict]
+)
+def test_an_observation_that_is_updated_in_place_is_stored_as_it_was(show, history):
+    env = Counter(show=show)
+    obs, _ = env.reset()
+    learner = new_learner(Dict(count=COUNT) if isinstance(obs, dict) else COUNT, history)
+    for step in range(10):
+        action = learner.act(obs) if step % 5 == 0 else [0.5]  # a controller of the user's own takes the others
+        next_obs, reward, terminated, truncated, _ = env.step(action)
+        learner.observe(obs, action, reward, next_obs, terminated, truncated)
+        obs = env.reset()[0] if truncated else next_obs
+    next_obs, *_ = env.step([0.5])
+    with pytest.raises(mbpo_tf.InputError, match="deepcopy"):  # nothing saw this episode's first observation
+        learner.observe(obs, [0.5], 1, next_obs, False, False)
+    assert_counted(learner, [0, 1, 2, 3, 4] * 2)
+
+
+def drive_copies(learner, mode, calls, reward=1.0, bonus=0.0, reads_final=True):
+    env = SyncVectorEnv([lambda: Counter(reward, np.copy)] * 2, copy=False, autoreset_mode=mode)
+    obs, _ = env.reset()
+    for _ in range(calls):
+        actions = np.array([learner.act(obs[copy], copy=copy) for copy in range(2)])
+        next_obs, rewards, terminated, truncated, info = env.step(actions)
+        after = info.get("final_obs", next_obs) if reads_final else next_obs
+        for copy, step in enumerate(zip(obs, actions, rewards + bonus, after, terminated, truncated, strict=True)):
+            learner.observe(*step, copy)
+        obs = env.reset()[0] if mode == AutoresetMode.DISABLED and truncated.all() else next_obs
+
+
+@pytest.mark.parametrize(("reward", "bonus"), [(1, 0), (0, 0), (1, 3)])
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_vector_environment_gives_every_step_and_no_reset(mode, reward, bonus):
+    drive_copies(learner := new_learner(), mode, 17 if mode == AutoresetMode.NEXT_STEP else 15, reward, bonus)
+    assert_counted(learner, [0, 0, 1, 1, 2, 2, 3, 3, 4, 4] * 3)
+    assert learner.episodes == 6
+
+
+@pytest.mark.parametrize("reward", [1, 0])
+def test_a_reset_in_place_of_the_final_observation_is_refused(reward):
+    with pytest.raises(mbpo_tf.InputError, match="final_obs"):
+        drive_copies(new_learner(), AutoresetMode.SAME_STEP, 6, reward, reads_final=False)
+
+
+def test_a_task_that_goes_on_without_a_reset_loses_no_step():
+    learner = new_learner()
+    for count in range(9):
+        learner.observe([count], [0], 1, [count + 1], False, count % 3 == 2)
+    assert_counted(learner, list(range(9)))
