@@ -32,8 +32,7 @@ class Trainer:
         self.timer = PhaseTimer()
         self.recorder = Recorder(learner, folder, self.timer)
         measurements = [
-            Evaluation(plan.eval_task, config.eval, stop.check),
-            BestPolicy(folder.best_policy),
+            Evaluation(stop.check),
             QBias(plan.eval_task, config.log, stop.check),
             HoldoutScores(plan.data),
             ModelReturn(plan.eval_task),
@@ -42,7 +41,8 @@ class Trainer:
             TrajectoryPlots(folder.trajectories, plan.eval_task, config.log),
             self.steps,
         ]
-        self.callbacks = CallbackList([*measurements, *callbacks, self.timer, self.recorder])
+        # `BestPolicy` comes after the user's callbacks, since one of those may make this epoch the last.
+        self.callbacks = CallbackList([*measurements, *callbacks, BestPolicy(folder, stop), self.timer, self.recorder])
         self._logged_at = 0
         self._restore()
         self._rollout_slices = 0

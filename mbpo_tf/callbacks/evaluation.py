@@ -1,41 +1,45 @@
 """Judging the policy at the end of each epoch: on episodes of its own, and on held-out data."""
 
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from mbpo_tf.config.schema import EvalConfig
+from mbpo_tf.callbacks.stopping import StopRequest
 from mbpo_tf.datasets.preparation import TrainingData
 from mbpo_tf.envs.task import Task
 from mbpo_tf.head_start import MOST_UNFAMILIAR
 from mbpo_tf.learner import Learner
-from mbpo_tf.policies.evaluation import evaluate, step_limit
-from mbpo_tf.policies.policy import save_policy
-from mbpo_tf.runs.metrics import Metrics, prefixed
-from mbpo_tf.seeding import Stream, generator, integer_seed
+from mbpo_tf.policies.actors import Actor
+from mbpo_tf.policies.evaluation import Starts, evaluate, step_limit
+from mbpo_tf.policies.policy import read_policy, save_policy
+from mbpo_tf.runs.folder import RunFolder
+from mbpo_tf.runs.metrics import Metrics, position_of, prefixed
+from mbpo_tf.seeding import Stream, generator
 from mbpo_tf.storage import State
 
 logger = logging.getLogger(__name__)
 
+# Of `eval.episodes`, for each of the two policies that are compared at the end.
+FRESH_FACTOR = 2
+
 
 @dataclass
 class Evaluation:
-    task: Task | None
-    config: EvalConfig
     check_stop: Callable[[], bool]
 
     def on_epoch_end(self, learner: Learner, metrics: Metrics) -> None:
-        metrics["eval/return_mean"] = None
-        if self.task:
-            where: dict[str, Any] = {"seed": learner.config.seed, "position": learner.position}
-            actor, episodes = learner.agent.actor(), self.config.episodes
-            where |= {"max_steps": self.config.max_steps, "objective": learner.plan.rules.objective}
-            scores = evaluate(self.task, actor, episodes, self.check_stop, **where)
-            metrics |= prefixed("eval", scores or {})
+        scores = _scores(learner, learner.agent.actor(), learner.config.eval.episodes, Starts.USUAL, self.check_stop)
+        metrics |= {"eval/return_mean": None} | prefixed("eval", scores)
+
+
+def _scores(learner: Learner, actor: Actor, episodes: int, starts: Starts, cancelled: Callable[[], bool]) -> Metrics:
+    """Empty without a task, or if cancelled."""
+    config, task = learner.config, learner.plan.eval_task
+    rules: State = {"max_steps": config.eval.max_steps, "objective": learner.plan.rules.objective}
+    return (task and evaluate(task, actor, episodes, cancelled, seed=config.seed, starts=starts, **rules)) or {}
 
 
 @dataclass
@@ -67,7 +71,7 @@ def _model_return(learner: Learner, task: Task) -> float:
 
     assert learner.model
     config, actor, model = learner.config, learner.agent.actor(), in_numpy(learner.model.env)
-    seeds = [integer_seed(config.seed, Stream.EVALUATION, learner.position, n) for n in range(config.eval.episodes)]
+    seeds = [Starts.USUAL.seed(config.seed, n) for n in range(config.eval.episodes)]
     obs, total = np.array([task.reset(seed) for seed in seeds]), 0.0
     rng = generator(config.seed, Stream.MODEL_SCORE, learner.position)
     for _ in range(min(limit := step_limit(task, config.eval.max_steps), task.time_limit or limit)):
@@ -82,25 +86,40 @@ def _model_return(learner: Learner, task: Task) -> float:
 
 @dataclass
 class BestPolicy:
-    """Keeps the policy of the best evaluation. The luck of those episodes chose it, so its return flatters it."""
+    """The policy of the highest evaluation is only a candidate, since luck helped to choose it. The best policy is the
+    latest one, unless the candidate beats that on fresh episodes when the run ends."""
 
-    path: Path
-    best_return: float | None = None
+    folder: RunFolder
+    stop: StopRequest
 
     def on_epoch_end(self, learner: Learner, metrics: Metrics) -> None:
-        score = metrics["eval/return_mean"]
+        score, folder, config = metrics["eval/return_mean"], self.folder, learner.config
         if score is None or not learner.agent.has_policy_file:
             return
-        if self.best_return is None or score > self.best_return:
-            self.best_return = score
-            clock = {"env_steps": learner.env_steps, "offline_updates": learner.offline_updates, "best_return": score}
-            save_policy(self.path, learner.agent.actor(), learner.plan.task_state(), clock)
+        if folder.best_policy.exists() and not folder.candidate_policy.exists():
+            folder.best_policy.replace(folder.candidate_policy)  # release 2 stored it untested
+        task, best = learner.plan.task_state(), learner.agent.actor()
+        clock: State = {"env_steps": learner.env_steps, "offline_updates": learner.offline_updates}
+        candidate, _, chosen = (
+            read_policy(folder.candidate_policy) if folder.candidate_policy.exists() else (best, 0, {})
+        )
+        end = position_of(clock) if learner.is_stopped else config.length
+        if score >= chosen.get("best_return", score):
+            choice = {"best_return": score, "chosen_under_seed": config.seed}
+            save_policy(folder.candidate_policy, best, task, clock | choice)
+        elif learner.position == end and not config.env.physical:  # a machine moves only as often as it was asked to
+            steps_before = sum(each.steps for each in learner.plan.tasks)
+            earlier, last = (self._fresh_return(learner, actor) for actor in (candidate, best))
+            metrics["all_env_steps"] += sum(each.steps for each in learner.plan.tasks) - steps_before
+            if earlier > last:
+                best, clock = candidate, chosen | {"fresh_return": earlier, "last_fresh_return": last}
+        save_policy(folder.best_policy, best, task, clock)
 
-    def state(self) -> State:
-        return {"best_return": self.best_return}
-
-    def restore(self, state: State) -> None:
-        self.best_return = state["best_return"]
+    def _fresh_return(self, learner: Learner, actor: Actor) -> float:
+        """NaN after a stop. The other callbacks have had this epoch, so it must not be left for a resume to repeat."""
+        episodes = FRESH_FACTOR * learner.config.eval.episodes
+        scores = _scores(learner, actor, episodes, Starts.FRESH, lambda: bool(self.stop.reason))
+        return scores.get("return_mean", math.nan)
 
 
 @dataclass

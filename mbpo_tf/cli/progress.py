@@ -11,8 +11,10 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from mbpo_tf.api import Result
 from mbpo_tf.cli.output import clock, latest_return, say
 from mbpo_tf.config.presets import recipe_name
+from mbpo_tf.config.schedule import describe_position
 from mbpo_tf.learner import Learner
 from mbpo_tf.plan import Plan
+from mbpo_tf.policies.policy import read_policy
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.metrics import Metrics, position_of, read_metrics
 from mbpo_tf.runs.resources import gigabytes
@@ -150,9 +152,12 @@ class Display:
             if total := result.metrics[-1].get("all_env_steps"):
                 say(f"The environment took {total:,} steps in all, counting every instance.")
             say(f"Finished with return {self._score}. Try the policy with: mbpo eval {run}")
-            best, scores = RunFolder(result.path).best_policy, [row["eval/return_mean"] for row in result.metrics]
-            if None not in scores and max(scores) > scores[-1] and best.exists():
-                say(f"An earlier policy scored {max(scores):.1f} in the evaluation that chose it: {best}")
+            best = RunFolder(result.path).best_policy
+            if best.exists() and "fresh_return" in (chosen := read_policy(best)[2]):
+                say(
+                    f"The policy of {describe_position(self._config, position_of(chosen))} beat the last one on fresh "
+                    f"episodes, {chosen['fresh_return']:.1f} against {chosen['last_fresh_return']:.1f}: {best}"
+                )
         else:
             say(f"Finished. Take the policy away with: mbpo export {run}")
 

@@ -1,6 +1,7 @@
 """Deterministic episodes on an environment of their own."""
 
 from collections.abc import Callable
+from enum import IntEnum
 
 import numpy as np
 
@@ -10,6 +11,17 @@ from mbpo_tf.policies.actors import Actor
 from mbpo_tf.seeding import Stream, integer_seed
 
 STEPS_WITHOUT_TIME_LIMIT = 1000
+
+
+class Starts(IntEnum):
+    """A seed's sets of episodes. Luck flatters a policy on those that chose it, so each choice uses a set up."""
+
+    USUAL = 0
+    FRESH = 1
+    SPARE = 2
+
+    def seed(self, seed: int, episode: int) -> int:
+        return integer_seed(seed, Stream.EVALUATION, self, episode)
 
 
 def step_limit(task: Task, max_steps: int | None) -> int:
@@ -29,17 +41,17 @@ def evaluate(
     cancelled: Callable[[], bool] = lambda: False,
     *,
     seed: int,
-    position: int,
+    starts: Starts = Starts.USUAL,
     max_steps: int | None = None,
     objective: Rule | None = None,
 ) -> dict[str, float | None] | None:
-    """The episodes' return and length, or None if cancelled. The same `seed` and `position` give the same starts.
+    """The episodes' return and length, or None if cancelled. The same `seed` gives the same episodes.
 
     With an `objective` the return is of that, and `task_return_mean` is the task's own.
     """
     returns, task_returns, lengths = [], [], []
     for episode in range(episodes):
-        obs = start_episode(task, actor, integer_seed(seed, Stream.EVALUATION, position, episode))
+        obs = start_episode(task, actor, starts.seed(seed, episode))
         states, actions, rewards = [obs], [], []
         for _ in range(step_limit(task, max_steps)):
             if cancelled():

@@ -17,10 +17,8 @@ from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
 from mbpo_tf.errors import InputError, one_line, require_extra
 from mbpo_tf.policies.actors import Actor
-from mbpo_tf.policies.evaluation import evaluate, start_episode, step_limit
+from mbpo_tf.policies.evaluation import Starts, evaluate, start_episode, step_limit
 from mbpo_tf.policies.policy import announce_import, choose_env, policy_spaces, read_policy
-from mbpo_tf.runs.metrics import position_of
-from mbpo_tf.seeding import Stream, integer_seed
 from mbpo_tf.storage import State, atomic_write, make_folder
 
 logger = logging.getLogger(__name__)
@@ -56,13 +54,11 @@ def score_policy(
         own = policy_spaces(trained_on, task)
         _warn_of_wider_actions(own, task)
         task.spaces = own
+        starts = Starts.SPARE if clock.get("chosen_under_seed") == seed else Starts.USUAL
         if video:
-            first_episode = integer_seed(seed, Stream.EVALUATION, position_of(clock), 0)
-            _record(video, task, actor, first_episode, step_limit(task, max_steps))
+            _record(video, task, actor, starts.seed(seed, 0), step_limit(task, max_steps))
         objective = choose_objective(_stored_objective(trained_on, env_id, run_or_file), own)
-        scores = evaluate(
-            task, actor, episodes, seed=seed, position=position_of(clock), max_steps=max_steps, objective=objective
-        )
+        scores = evaluate(task, actor, episodes, seed=seed, starts=starts, max_steps=max_steps, objective=objective)
         return {"env": task.name, **clock, "episodes": episodes, **(scores or {})}
 
 

@@ -33,6 +33,7 @@ class RunFolder:
         self.checkpoint = self.path / "checkpoint"
         self.policy = self.path / "policy.npz"
         self.best_policy = self.path / "best_policy.npz"
+        self.candidate_policy = self.path / "candidate_policy.npz"
         self.model = self.path / "model.npz"
         self.loaded_model = self.path / "loaded_model.npz"
         self.loaded_data = self.path / "loaded_data.npz"

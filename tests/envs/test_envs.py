@@ -82,7 +82,7 @@ class Still:
 
 @pytest.mark.parametrize(("env_id", "cut", "length"), [("Line", None, 20), ("Line", 7, 7), ("EndlessLine", None, 1000)])
 def test_evaluation_always_ends(env_id, cut, length):
-    scores = evaluate(Task(make_env(f"toy_tasks:{env_id}-v0", {})), Still(), 2, seed=0, position=0, max_steps=cut)
+    scores = evaluate(Task(make_env(f"toy_tasks:{env_id}-v0", {})), Still(), 2, seed=0, max_steps=cut)
     assert scores["length_mean"] == length
     assert -length < scores["return_min"] < scores["return_mean"] < scores["return_max"] < -length / 2
 

@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 
 import mbpo_tf
+from mbpo_tf.policies.evaluation import Starts
+from mbpo_tf.runs.metrics import position_of
+from mbpo_tf.seeding import Stream, integer_seed
 
 pytestmark = pytest.mark.usefixtures("stored")
 
@@ -23,10 +26,10 @@ def logged_rows(run):
 
 
 def assert_same_metrics(rows, expected_rows):
-    """Metrics may be added, but none may go or change."""
+    """Metrics may be added, but none may go or change. Release 1 evaluated each epoch on other episodes."""
     for row, expected in zip(rows, expected_rows, strict=True):
         assert expected.keys() <= row.keys()
-        untimed = {key: value for key, value in expected.items() if not key.startswith("times/")}
+        untimed = {key: value for key, value in expected.items() if not key.startswith(("times/", "eval/"))}
         assert {key: row[key] for key in untimed} == pytest.approx(untimed, rel=1e-3, abs=1e-4)
 
 
@@ -53,7 +56,7 @@ def assert_ends_as_released(run, name):
 
 
 @pytest.mark.parametrize("name", ["fast", "paper", "cql"])
-def test_a_policy_acts_the_same(name, numbers, mbpo):
+def test_a_policy_acts_the_same(name, numbers, mbpo, monkeypatch):
     obs = numbers[f"{name}/data/observations"][:32]
     for source in (name, Path(name, "policy.npz")):
         policy = mbpo_tf.load_policy(run_or_file=source)
@@ -61,6 +64,9 @@ def test_a_policy_acts_the_same(name, numbers, mbpo):
         assert_close(policy.act(obs[0]), numbers[f"{name}/action"][0])
         sampled = policy.act(obs=obs, deterministic=False, rng=np.random.default_rng(0))
         assert_close(sampled, numbers[f"{name}/sampled_action"])
+    # Release 1 drew the episodes from the policy's position.
+    at = position_of(json.loads(Path(name, "run.json").read_text()))
+    monkeypatch.setattr(Starts, "seed", lambda _, seed, episode: integer_seed(seed, Stream.EVALUATION, at, episode))
     score = json.loads(mbpo(f"eval {name} --episodes 2 --max-steps 20 --json")[1])
     assert_close(score["return_mean"], numbers[f"{name}/return"])
 
