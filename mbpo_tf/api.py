@@ -88,14 +88,16 @@ def resume(
     dynamics: Any = None,
     rollout: Any = None,
     dataset: Any = None,
+    trust: Iterable[str] = (),
 ) -> Result:
     """Go on with the run in the folder `path`, to its own totals or to the `steps` and `offline_updates` given.
 
     The other arguments are those of `train`. Whatever code the run got from Python must be given again, and its state
-    is restored. The run has its own copy of a dataset.
+    is restored. The run has its own copy of a dataset. `trust` lists the modules that the run's config may import.
     """
     totals = {"steps": steps, "offline_updates": offline_updates}
-    return execute(old_run(path, totals, env_factory, OwnParts(agent, dynamics, rollout, dataset)), callbacks, max_time)
+    own = OwnParts(agent, dynamics, rollout, dataset)
+    return execute(old_run(path, totals, env_factory, own, trust), callbacks, max_time)
 
 
 def execute(
@@ -193,4 +195,4 @@ def _how_to_resume(folder: RunFolder) -> str:
     with suppress(InputError):
         if any(map(folder.read_record().get, ("env_factory", "parts"))):
             return f"Go on with mbpo_tf.resume({str(folder.path)!r}, ...), and give it what train got from Python."
-    return f"Go on with: mbpo-train --resume {shlex.quote(str(folder.path))}"
+    return f"Go on with: {folder.command('mbpo-train', '--resume')}"

@@ -4,7 +4,7 @@ import itertools
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,6 @@ from mbpo_tf.datasets.preparation import TrainingData
 from mbpo_tf.dynamics.files import read_model
 from mbpo_tf.errors import InputError, TrainingError
 from mbpo_tf.plan import NO_PARTS, EnvFactory, OwnParts, Plan, make_plan
-from mbpo_tf.policies.policy import announce_import
 from mbpo_tf.runs.checkpoints import read_checkpoint
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.metrics import position_of
@@ -43,7 +42,7 @@ def new_run(
             )
             with earlier.locked():
                 check_resumable(earlier, plan.config)
-                _warn_of_rounding(load_config(earlier.config), plan.config)
+                _warn_of_rounding(earlier.read_config(), plan.config)
                 _mark_running(plan, earlier)
                 yield plan, earlier
             return
@@ -69,18 +68,18 @@ def old_run(
     changes: Mapping[str, Any],
     env_factory: EnvFactory | None = None,
     own: OwnParts = NO_PARTS,
+    trust: Iterable[str] = (),
 ) -> Iterator[tuple[Plan, RunFolder]]:
     """`changes` may hold `steps`, `offline_updates`, `threads`, `device` and `jit`, where None is no change."""
     folder = RunFolder.existing(path)
     with folder.locked():
-        saved = load_config(folder.config)
+        saved = load_config(folder.config, trust=trust)
         config = revise(saved, {key: value for key, value in changes.items() if value is not None})
         check_resumable(folder, config, env_factory, own)
         if own.dataset is not None and (config.dataset.path is None or folder.loaded_data.exists()):
             logger.warning("A resumed run keeps the data that it began with, so dataset= has no effect.")
             own = own._replace(dataset=None)
         _warn_of_rounding(saved, config)
-        announce_imports(config, folder, own, with_task=env_factory is None)
         with closing(make_plan(config, env_factory, resumed=folder, own=own)) as plan:
             _mark_running(plan, folder)
             yield plan, folder
@@ -116,16 +115,6 @@ def check_own_parts(folder: RunFolder, began_with: Mapping[str, str], own: OwnPa
         wanted = "".join(f", {name}=..." for name in began_with)
         parts = " and ".join(began_with) or "none of its parts"
         raise InputError(f"The run in {folder.path} got {parts} from Python. Open it with {opener}(path{wanted}).")
-
-
-def announce_imports(config: Config, folder: RunFolder, own: OwnParts, with_task: bool) -> None:
-    """A run folder may be someone else's, and opening it runs the modules that its config names."""
-    sections = {"agent": config.agent, "dynamics": config.model, "rollout": config.rollout}
-    named = [getattr(section, "cls", None) for name, section in sections.items() if name not in own.names]
-    named += [config.env.id] * with_task + [config.env.termination, config.env.reward, config.env.objective]
-    named += [config.warmup_policy] + [wrapper.cls for wrapper in config.env.wrappers]
-    for reference in filter(None, [*named, *(callback.cls for callback in config.callbacks)]):
-        announce_import(reference, folder.config)
 
 
 def write_inputs(plan: Plan, folder: RunFolder, replace: bool = False) -> None:
@@ -185,7 +174,7 @@ def _is_abandoned(folder: RunFolder) -> bool:
 
 def _has_inputs_of(plan: Plan, folder: RunFolder) -> bool:
     """The same config but for incidental keys, and files behind it that still hold what the run copied from them."""
-    ours, theirs = (each.model_dump(exclude=set(INCIDENTAL_KEYS)) for each in (plan.config, load_config(folder.config)))
+    ours, theirs = (each.model_dump(exclude=set(INCIDENTAL_KEYS)) for each in (plan.config, folder.read_config()))
     if ours != theirs or (plan.data is not None, plan.pretrained is not None) != (
         folder.loaded_data.exists(),
         folder.loaded_model.exists(),

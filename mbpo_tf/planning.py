@@ -1,7 +1,7 @@
 """Model-predictive control by the cross-entropy method, as in PETS (Chua et al. 2018)."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,6 +40,7 @@ class Planner:
         samples: The plans tried in each round.
         iterations: The rounds for each action.
         seed: Of the search. `reset` starts it again.
+        trust: The modules that `agent` may import, if it is a run.
 
     Attributes:
         action_repeat: For how many steps of the environment to hold each action, as in the model's data.
@@ -55,6 +56,7 @@ class Planner:
         samples: int = 100,
         iterations: int = 3,
         seed: int = 0,
+        trust: Iterable[str] = (),
     ) -> None:
         from mbpo_tf.nn.backend import compiled
 
@@ -67,7 +69,9 @@ class Planner:
         self._reward: Rule | None = self._rules.reward
         if objective is not None:
             self._reward = function_rule("The objective", objective, self._spaces, np.float32)
-        self._agent = self._checked(Learner.load(agent) if isinstance(agent, str | os.PathLike) else agent)
+        if isinstance(agent, str | os.PathLike):
+            agent = Learner.load(agent, trust=trust)
+        self._agent = self._checked(agent)
         self._valuer = self._agent if isinstance(self._agent, Learner) and self._agent.agent.has_critics else None
         usual = HORIZON_WITH_VALUE if self._valuer else HORIZON
         self.horizon = check_count("horizon", usual if horizon is None else horizon)

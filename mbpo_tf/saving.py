@@ -14,7 +14,6 @@ from mbpo_tf.policies.policy import save_policy
 from mbpo_tf.runs.checkpoints import Checkpoints, read_checkpoint
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.storage import State, named_arrays
-from mbpo_tf.trust import check_trusted
 
 if TYPE_CHECKING:
     from mbpo_tf.learner import Learner
@@ -73,8 +72,7 @@ def read_plan(path: str | os.PathLike[str], own: OwnParts, trust: Iterable[str])
     if state is None:
         raise InputError(f"The run in {folder.path} has saved nothing yet. Let it finish its first epoch.")
     check_own_parts(folder, state["parts"], own, "Learner.load")
-    config = load_config(folder.config)
-    check_trusted(config.model_dump(), folder.config, trust)
+    config = load_config(folder.config, trust=trust)
     return plan_for_checkpoint(config, state["task"], own, folder), folder
 
 

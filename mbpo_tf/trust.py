@@ -18,23 +18,25 @@ from mbpo_tf.parts import resolve
 EVERYTHING = "*"
 # Importing one of these only registers its tasks.
 _TASK_PACKAGES = ("gymnasium", "gymnasium.envs", "gymnasium_robotics", "shimmy")
+# Of gymnasium's wrappers, RecordVideo writes wherever its kwargs say.
+_RECORDERS = "gymnasium.wrappers.rendering"
 # A colon in any other key is taken to name code, so that a new key is safe before anyone has thought of it here.
 _TEXT_KEYS = ("device", "out", "log", "dataset", "model.load", "agent.load", "env.exogenous")
 
 
 class Untrusted(InputError):
     def __init__(self, source: object, modules: list[str]) -> None:
-        super().__init__(source, modules)
+        super().__init__(source, modules)  # so that it can be pickled
         self.modules = modules
-        self.reason = f"{source} names Python code in {' and '.join(modules)}, which was not run. If you trust it,"
+        self.reason = f"{source} names code in {' and '.join(modules)}. It was not imported or called. If you trust it,"
 
     def __str__(self) -> str:
         return f"{self.reason} give trust={self.modules} to the call that opens the file."
 
 
-def check_trusted(stored: Mapping[str, Any], source: object, trust: Iterable[str], given: Any = None) -> None:
-    """Refuse config keys from the file `source` that name code, unless `trust` or the user's `given` keys name it."""
-    trusted = {*([trust] if isinstance(trust, str) else trust), *(module for _, module, _ in _references(given))}
+def check_trusted(stored: Mapping[str, Any], source: object, trust: Iterable[str]) -> None:
+    """Refuse config keys from the file `source` that name code outside the modules in `trust`."""
+    trusted = set(with_named(trust, {}))
     if EVERYTHING in trusted:
         return
     references = list(_references(stored))
@@ -44,15 +46,19 @@ def check_trusted(stored: Mapping[str, Any], source: object, trust: Iterable[str
     _refuse(source, [home for key, home in homes if home and not _is_allowed(key, home, trusted)])
 
 
-def trust_flags(stored: Mapping[str, Any]) -> list[str]:
-    """What a command needs to open a file with these config keys."""
-    modules = [module for key, module, _ in _references(stored) if not _is_shipped(key, module)]
-    return [word for module in dict.fromkeys(modules) for word in ("--trust", module)]
+def with_named(trust: Iterable[str], given: Mapping[str, Any]) -> list[str]:
+    """A module that the user's own config keys name, as in `--env my_module:Task-v0`, is trusted too."""
+    return [*([trust] if isinstance(trust, str) else trust), *modules_in(given)]
 
 
-def command_that_allows(refusal: Untrusted, arguments: Iterable[str]) -> str:
-    flags = (word for module in refusal.modules for word in ("--trust", module))
-    return f"{refusal.reason} run: {shlex.join(['mbpo', *arguments, *flags])}"
+def modules_in(keys: Mapping[str, Any]) -> list[str]:
+    """The modules that these config keys name, but for those that need no trust."""
+    return list(dict.fromkeys(module for key, module, _ in _references(keys) if not _is_shipped(key, module)))
+
+
+def trusting(command: Iterable[object], modules: Iterable[str]) -> str:
+    """The command with `--trust` for each module, quoted for a shell."""
+    return shlex.join([*map(str, command), *(word for module in modules for word in ("--trust", module))])
 
 
 def _references(value: Any, key: str = "") -> Iterator[tuple[str, str, str]]:
@@ -68,16 +74,14 @@ def _references(value: Any, key: str = "") -> Iterator[tuple[str, str, str]]:
     elif isinstance(value, str):
         text = f"gymnasium.wrappers:{value}" if key == "env.wrappers.cls" and ":" not in value else value
         module, colon, name = text.rpartition(":")
-        if key.startswith("env.wrappers") and name == "RecordVideo" and module == "gymnasium.wrappers":
-            module = "gymnasium.wrappers.rendering"  # it writes wherever its kwargs say
-        # A task or a part may import what its kwargs name, but most such texts are addresses, as in localhost:502.
-        if colon and (".kwargs." not in key or _is_importable(module)):
+        if colon and (".kwargs." not in key or _may_be_code(text)):
             yield key, module, name
 
 
-def _is_importable(module: str) -> bool:
-    package = module.partition(".")[0]  # finding a top-level package does not run it
-    return bool(package) and (package in sys.modules or find_spec(package) is not None)
+def _may_be_code(kwarg: str) -> bool:
+    """A task or a part may import what its kwargs name, but most such texts are addresses, as localhost:502 is."""
+    match = re.fullmatch(r"(\w+)[\w.]*:[^\W\d].*", kwarg, re.DOTALL)
+    return bool(match and (match[1] in sys.modules or find_spec(match[1])))  # which does not run a top-level package
 
 
 def _only_imports(key: str) -> bool:
@@ -94,9 +98,8 @@ def _is_allowed(key: str, module: str, trusted: set[str]) -> bool:
 def _is_shipped(key: str, module: str) -> bool:
     if key == "env.id":
         return module in _TASK_PACKAGES
-    if key in ("env.wrappers", "env.wrappers.cls"):
-        return _is_inside(module, "gymnasium.wrappers") and module != "gymnasium.wrappers.rendering"
-    return key == "env.termination" and _is_inside(module, "static_fns")
+    is_stock = _is_inside(module, "gymnasium.wrappers") and module != _RECORDERS
+    return is_stock and key in ("env.wrappers", "env.wrappers.cls")
 
 
 def _is_inside(module: str, package: str) -> bool:
@@ -127,7 +130,7 @@ def _refuse(source: object, modules: list[str]) -> None:
         if is_program or not re.fullmatch(r"\w[\w.-]*", module):
             raise InputError(
                 f"{source} names code in {module!r}, which is part of Python, a program or no module at all, and so no "
-                "task's. It was not run. Ask whoever made the file for another."
+                "task's. It was not imported or called. Ask whoever made the file for another."
             )
     if modules:
         raise Untrusted(source, list(dict.fromkeys(modules)))

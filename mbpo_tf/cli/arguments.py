@@ -16,6 +16,10 @@ class Parser(argparse.ArgumentParser):
         formatter = argparse.RawDescriptionHelpFormatter
         super().__init__(prog, description=description, epilog=epilog, allow_abbrev=False, formatter_class=formatter)
 
+    def add_trust(self) -> None:
+        meaning = "let a stored run, policy or model import this module; may be repeated"
+        self.add_argument("--trust", metavar="MODULE", action="append", default=[], help=meaning)
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 

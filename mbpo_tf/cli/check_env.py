@@ -16,9 +16,11 @@ def main(arguments: Sequence[str]) -> None:
     add("--config", metavar="FILE", help="as for mbpo-train")
     add("--seed", metavar="N", type=whole_number(0), help="(default: 0)")
     add("--steps", metavar="N", type=whole_number(2, 1_000_000), default=2000, help="random steps (default: 2000)")
+    parser.add_trust()
     options = parser.parse(arguments)
     overrides = [word if "=" in word else f"env.id={word}" for word in options.words]
-    config = load_config(options.config, overrides, env=options.env, preset=options.preset, seed=options.seed)
+    flags = {name: getattr(options, name) for name in ("env", "preset", "seed", "trust")}
+    config = load_config(options.config, overrides, **flags)
 
     from mbpo_tf.env_check import check_env
 

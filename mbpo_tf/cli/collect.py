@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from mbpo_tf.callbacks.stopping import StopRequest
 from mbpo_tf.cli.arguments import Parser, whole_number
 from mbpo_tf.cli.output import say
 
@@ -19,10 +20,11 @@ def main(arguments: Sequence[str]) -> None:
     add("--steps", metavar="N", type=whole_number(1), default=100_000, help="real steps (default: 100000)")
     add("--seed", metavar="N", type=whole_number(0), default=0, help="(default: 0)")
     add("--out", metavar="FILE", type=Path, default=Path("dataset.h5"), help="a new HDF5 file (default: dataset.h5)")
+    parser.add_trust()
     options = parser.parse(arguments)
 
     from mbpo_tf.policies.collecting import collect_dataset
 
     policy, out = None if options.policy == "random" else options.policy, options.out.expanduser()
-    collect_dataset(policy, options.env, options.steps, options.seed, out)
+    collect_dataset(policy, options.env, options.steps, options.seed, out, options.trust, StopRequest)
     say(f"Wrote {options.steps:,} steps to {out}. See them with: mbpo dataset-info {out}")

@@ -19,6 +19,7 @@ def main(arguments: Sequence[str]) -> None:
     add("--max-steps", metavar="N", type=whole_number(1), help="cut episodes here (default: the time limit, or 1000)")
     add("--video", metavar="FILE", nargs="?", const=_VIDEO, help=f"record a .gif or .mp4 (default: {_VIDEO})")
     add("--json", action="store_true", help="print one JSON object")
+    parser.add_trust()
     add = parser.add_argument_group("planning").add_argument
     add("--plan", action="store_true", help="search the model for each action; a run's agent guides the search")
     add("--horizon", metavar="N", type=whole_number(1, 1000), help="steps in a plan (default: 20, or 5 with critics)")
@@ -40,12 +41,12 @@ def main(arguments: Sequence[str]) -> None:
     if options.plan:
         from mbpo_tf.planner_scoring import score_planner
 
-        score = score_planner(*episodes, **search)
+        score = score_planner(*episodes, options.trust, **search)
         who = f"planning {score['horizon']} steps ahead with the model{' and agent' * score['with_agent']}"
     else:
         from mbpo_tf.policies.scoring import score_policy
 
-        score, who = score_policy(*episodes), "policy"
+        score, who = score_policy(*episodes, trust=options.trust), "policy"
     is_offline = score["offline_updates"] and not score["env_steps"]
     when = f"update {score['offline_updates']}" if is_offline else f"step {score['env_steps']}"
     when += ", the best of its run's evaluations" if "best_return" in score else ""

@@ -18,6 +18,7 @@ def main(arguments: Sequence[str]) -> None:
     add("--horizon", metavar="N", type=whole_number(1, 1000), default=25, help="imagined steps (default: 25)")
     add("--seed", metavar="N", type=whole_number(0), default=0, help="(default: 0)")
     add("--out", metavar="DIR", type=Path, default=Path("model-report"), help="for the plots (default: model-report)")
+    parser.add_trust()
     add = parser.add_argument_group("what the files of an imported model may not record").add_argument
     add("--activation", metavar="NAME", help="of its hidden layers, such as swish or relu")
     add("--predict-delta", action=BooleanOptionalAction, help="whether it predicts differences, or next states")
@@ -27,7 +28,7 @@ def main(arguments: Sequence[str]) -> None:
     from mbpo_tf.dynamics.scoring import score_model
 
     choices = {"activation": o.activation, "predict_delta": o.predict_delta, "normalize": o.normalize}
-    scores = score_model(o.model, o.env, o.policy, o.steps, o.horizon, o.seed, o.out, **choices)
+    scores = score_model(o.model, o.env, o.policy, o.steps, o.horizon, o.seed, o.out, trust=o.trust, **choices)
     say(f"{scores['task']}, {scores['steps']:,} new steps, actions from {scores['policy']}\n")
     say(f"{'one step':16}{'RMSE':>12}{'of its std':>12}{'predicted':>12}")
     for row in scores["targets"]:

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
 
-from mbpo_tf.callbacks.stopping import signal_handlers_kept
+from mbpo_tf.callbacks.stopping import SIGNALS, signal_handlers_kept
 from mbpo_tf.cli.output import WarningPrinter, say, show_users_traceback
 from mbpo_tf.errors import BAD_INPUT, RESUMABLE, InputError, Interrupted, TrainingError, check_platform, did_you_mean
+from mbpo_tf.trust import Untrusted, trusting
 from mbpo_tf.version import __version__
 
 VERBS = {
@@ -62,8 +63,8 @@ def _dispatch(arguments: Sequence[str]) -> None:
 
 @contextmanager
 def _unwinding_on_signals() -> Iterator[None]:
-    """By default SIGTERM and SIGHUP end Python on the spot, which would leave an environment open."""
-    numbers = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) == signal.SIG_DFL]
+    """By default all but SIGINT end Python on the spot, which would leave an environment open."""
+    numbers = [each for each in SIGNALS if signal.getsignal(each) == signal.SIG_DFL]
 
     def leave(number: int, _: object) -> None:
         for each in numbers:  # a second one must not cut `close` short
@@ -88,6 +89,9 @@ def _exit_status(arguments: Sequence[str]) -> int:
             say("".join(traceback.format_exception(stop.__cause__)), to_stderr=True)
         say(stop, to_stderr=True)
         return RESUMABLE
+    except Untrusted as refusal:
+        say(f"error: {refusal.reason} run: {trusting(['mbpo', *arguments], refusal.modules)}", to_stderr=True)
+        return BAD_INPUT
     except (InputError, TrainingError) as error:
         show_users_traceback(error)
         say(f"error: {error}", to_stderr=True)

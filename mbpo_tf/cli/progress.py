@@ -151,7 +151,8 @@ class Display:
         if self._has_task:
             if total := result.metrics[-1].get("all_env_steps"):
                 say(f"The environment took {total:,} steps in all, counting every instance.")
-            say(f"Finished with return {self._score}. Try the policy with: mbpo eval {run}")
+            command = RunFolder(result.path).command("mbpo", "eval")
+            say(f"Finished with return {self._score}. Try the policy with: {command}")
             best = RunFolder(result.path).best_policy
             if best.exists() and "fresh_return" in (chosen := read_policy(best)[2]):
                 say(

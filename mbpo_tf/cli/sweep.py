@@ -46,6 +46,7 @@ def _parser() -> Parser:
     add("--max-time", metavar="TIME", type=duration, help="stop all runs and exit 75 after this long")
     add("--ray-address", metavar="HOST:PORT", help="a Ray cluster to join (default: start one here)")
     add("--slurm", metavar="KEY=VALUE", action="append", default=[], help="for submitit, such as slurm_partition=cpu")
+    parser.add_trust()
     return parser
 
 
@@ -85,7 +86,7 @@ def _check_launcher(options: argparse.Namespace, points: Sequence[Point]) -> Non
 
 def main(arguments: Sequence[str]) -> None:
     options = _parser().parse(arguments)
-    points = grid_points(_axes(options), options.config)
+    points = grid_points(_axes(options), options.config, options.trust)
     if options.out is None and not options.dry_run:
         raise InputError("A sweep needs a folder. Give one, as in --out runs/study.")
     _check_launcher(options, points)

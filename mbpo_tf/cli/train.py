@@ -66,12 +66,13 @@ def _parser() -> Parser:
     add("--max-time", metavar="TIME", type=duration, help="save and exit 75 after this long: 90 (seconds), 15m, 2h")
     add("--resume", metavar="DIR", help="go on with the run in DIR; --steps or offline_updates=N extends it")
     add("--print-config", action="store_true", help="print the resolved config and exit")
+    parser.add_trust()
     return parser
 
 
 def main(arguments: Sequence[str]) -> None:
     options = _parser().parse(arguments)
-    flags = {name: getattr(options, name) for name in _CONFIG_FLAGS}
+    flags = {name: getattr(options, name) for name in (*_CONFIG_FLAGS, "trust")}
     config = None if options.resume is not None else load_config(options.config, options.overrides, **flags)
     changes = {} if config else _changes_on_resuming(options)
     if config:
@@ -85,7 +86,7 @@ def main(arguments: Sequence[str]) -> None:
     from mbpo_tf.cli.progress import Display
     from mbpo_tf.opening import new_run, old_run
 
-    opening = new_run(config) if config else old_run(options.resume, changes)
+    opening = new_run(config) if config else old_run(options.resume, changes, trust=options.trust)
     with closing(Display()) as display:
         display.finished(execute(opening, [display, display.logged], options.max_time, display.planned))
 
@@ -100,7 +101,7 @@ def _changes_on_resuming(options: argparse.Namespace) -> dict[str, Any]:
     if given:
         raise InputError(
             f"A resumed run keeps its config, so {given[0]} cannot go with --resume; only --steps, offline_updates, "
-            "--threads, device, jit and --max-time can. "
+            "--threads, device, jit, --max-time and --trust can. "
             "For other settings, start a new run with --config DIR/config.yaml."
         )
     flags = {name: getattr(options, name) for name in ("steps", "threads") if getattr(options, name) is not None}
@@ -122,4 +123,4 @@ def _check_task(config: Config) -> None:
 def _saved_config(run: str, changes: dict[str, Any]) -> Config:
     from mbpo_tf.runs.folder import RunFolder
 
-    return load_config(RunFolder.existing(run).config, changes)
+    return RunFolder.existing(run).read_config(changes)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mbpo_tf.cli.main import mbpo_train
 from mbpo_tf.study.launchers import wait_until_released
+from mbpo_tf.trust import EVERYTHING
 
 
 def _stop_at_end_of_input() -> None:
@@ -18,5 +19,5 @@ def _stop_at_end_of_input() -> None:
 if __name__ == "__main__":
     threading.Thread(target=_stop_at_end_of_input, daemon=True).start()
     wait_until_released([Path(sys.argv[1])])  # after a retry, the previous process may still be saving
-    sys.argv.insert(1, "--resume")
+    sys.argv[1:1] = "--trust", EVERYTHING, "--resume"  # the sweep wrote this config from its own command
     sys.exit(mbpo_train())

@@ -22,6 +22,7 @@ from mbpo_tf.config.schema import CONFIG_VERSION, Config
 from mbpo_tf.config.values import Section
 from mbpo_tf.config.yaml_text import dump_yaml, parse_yaml, read_yaml
 from mbpo_tf.errors import InputError, did_you_mean, nearest
+from mbpo_tf.trust import check_trusted, with_named
 
 logger = logging.getLogger(__name__)
 
@@ -72,10 +73,12 @@ def load_config(
     freeze_model: bool | None = None,
     in_model: bool | None = None,
     dataset: str | os.PathLike[str] | None = None,
+    trust: Iterable[str] = (),
 ) -> Config:
     """Build a frozen config as `mbpo-train` does; the keyword arguments are its flags.
 
     `overrides` is a mapping such as `{"agent.num_critics": 10}`, or texts such as `["agent.num_critics=10"]`.
+    If `file` is a run's `config.yaml`, `trust` lists the modules that it may name.
     Raises `InputError` for an unknown key or a bad value.
     """
     flags = {
@@ -120,7 +123,15 @@ def load_config(
     if chosen["preset"] == from_file.get("preset"):
         unknown_then = {key for since, keys in KEYS_SINCE.items() if since > version for key in keys}
         recipe = {key: value for key, value in recipe.items() if key not in unknown_then}
-    return _validate(recipe | chosen)
+    config = _validate(recipe | chosen)
+    if file is not None and _is_of_a_run(Path(file).expanduser()):
+        check_trusted(config.model_dump(), file, with_named(trust, later))
+    return config
+
+
+def _is_of_a_run(file: Path) -> bool:
+    """Any other file is the user's own, like the command that names it."""
+    return file.name == "config.yaml" and any(file.with_name(name).exists() for name in ("run.json", ".lock"))
 
 
 def _recipe(chosen: Mapping[str, Any]) -> dict[str, Any]:

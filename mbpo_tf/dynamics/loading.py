@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,7 @@ from mbpo_tf.errors import InputError
 from mbpo_tf.policies.evaluation import STEPS_WITHOUT_TIME_LIMIT, step_limit
 from mbpo_tf.policies.policy import choose_env
 from mbpo_tf.transitions import Layout
+from mbpo_tf.trust import with_named
 
 if TYPE_CHECKING:
     from mbpo_tf.dynamics.model_env import ModelEnv
@@ -37,9 +39,11 @@ def _task_of(env: str | gym.Env) -> Task:
 class Pretrained:
     """Making one runs every check. TensorFlow loads only once `model` is used, and the task only once it is needed."""
 
-    def __init__(self, source: str | os.PathLike[str], env: str | gym.Env | None, **choices: Any) -> None:
+    def __init__(
+        self, source: str | os.PathLike[str], env: str | gym.Env | None, trust: Iterable[str] = (), **choices: Any
+    ) -> None:
         self.path = find_model(source)
-        self._env_was_given = env is not None
+        self._trust = with_named(trust, {"env.id": env})
         if env is not None and is_imported(self.path):  # an import depends on the action bounds
             task = _task_of(env)
             self.saved = read_any_model(self.path, task.spaces, **choices)
@@ -73,7 +77,7 @@ class Pretrained:
         env = self.saved.task and self.saved.task["env"]
         if not env or env["id"] is None:
             raise InputError("This model names no registered task. Give one, as --env or env=.")
-        task = make_task(choose_env(self.saved.task or {}, env["id"] if self._env_was_given else None, self.path))
+        task = make_task(choose_env(self.saved.task or {}, None, self.path, self._trust))
         task.spaces = self.spaces
         return task
 
@@ -131,13 +135,16 @@ def load_dynamics(
     activation: str | None = None,
     predict_delta: bool | None = None,
     normalize: bool | None = None,
+    trust: Iterable[str] = (),
 ) -> Dynamics:
     """The model in a file of ours, of the original MBPO or of mbrl-lib; a run's latest; or `RUN:N`, its number N.
 
     `env` is an id or a live environment to check it against. An imported model takes its action bounds from it.
+    `trust` lists the modules that the file may import to make its own task, which rollouts and planners need.
 
-    The keywords say what an imported model's files may not: the `activation` of its hidden layers, such as "relu";
-    `predict_delta=False` if it predicts next states; and `normalize=False` if mbrl-lib gave it no input normaliser.
+    The other keywords say what an imported model's files may not: the `activation` of its hidden layers, such as
+    "relu"; `predict_delta=False` if it predicts next states; and `normalize=False` if mbrl-lib gave it no input
+    normaliser.
     """
-    pretrained = Pretrained(run_or_file, env, activation=activation, predict_delta=predict_delta, normalize=normalize)
-    return pretrained.dynamics()
+    choices = {"activation": activation, "predict_delta": predict_delta, "normalize": normalize}
+    return Pretrained(run_or_file, env, trust, **choices).dynamics()

@@ -32,6 +32,7 @@ from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.resources import check_memory, default_threads, memory_need
 from mbpo_tf.storage import State
 from mbpo_tf.transitions import Layout
+from mbpo_tf.trust import with_named
 
 # A run's limits suit one refit among hundreds; a single fit goes on until early stopping ends it.
 _ONE_WHOLE_FIT = {key: ModelConfig.model_fields[key].default for key in ("max_steps", "max_seconds", "patience")}
@@ -48,7 +49,11 @@ class _Material(NamedTuple):
 
 
 def fit_dynamics(
-    data: Source, env: str | gym.Env | None = None, *, overrides: Mapping[str, Any] | Iterable[str] = ()
+    data: Source,
+    env: str | gym.Env | None = None,
+    *,
+    overrides: Mapping[str, Any] | Iterable[str] = (),
+    trust: Iterable[str] = (),
 ) -> Dynamics:
     """Fit an ensemble to logged transitions, by the `lookahead` preset's recipe.
 
@@ -57,6 +62,7 @@ def fit_dynamics(
             then used.
         env: An id or a live environment, which gives the action bounds. Without one, they come from the data.
         overrides: Config keys as for `load_config`, such as `{"model.hidden_dim": 64, "seed": 1}`.
+        trust: The modules that a run may import to make its task, as for `load_dynamics`.
 
     Returns:
         The model. `.save(path)` keeps it, and `load_config(load_model=path)` then gives a run a head start from it.
@@ -65,7 +71,7 @@ def fit_dynamics(
     saved, _ = fit_model(data, env, overrides, preset="lookahead")
     with tempfile.TemporaryDirectory() as folder:
         saved.write(path := Path(folder, "model.npz"))
-        return load_dynamics(path, None if isinstance(env, str) else env)
+        return load_dynamics(path, None if isinstance(env, str) else env, trust=with_named(trust, {"env.id": env}))
 
 
 def fit_model(
@@ -109,7 +115,7 @@ def _limits(config: ModelConfig, transitions: int) -> dict[str, Any]:
 
 def _from_run(run: str | os.PathLike[str], overrides: Mapping[str, Any]) -> _Material:
     folder = RunFolder.existing(run)
-    config = load_config(folder.config, overrides)
+    config = folder.read_config(overrides)
     state = check_has_rows(folder, read_checkpoint(folder.checkpoint))
     if state["env_steps"] < 2:
         raise InputError(f"The run in {folder.path} has saved only one transition. Let it finish its first epoch.")

@@ -20,10 +20,10 @@ logger = logging.getLogger(__name__)
 
 
 def score_model(
-    source: str, env: str | None, policy: str | None, steps: int, horizon: int, seed: int, out: Path, **choices: Any
+    source: str, env: str | None, policy: str | None, steps: int, horizon: int, seed: int, out: Path, **opening: Any
 ) -> dict[str, Any]:
     """Without `policy`, the actions come from the policy beside the model, or failing that are uniform."""
-    pretrained = Pretrained(source, env, **choices)
+    pretrained = Pretrained(source, env, **opening)
     with closing(pretrained.task):
         return _score(pretrained, policy, steps, horizon, seed, out)
 

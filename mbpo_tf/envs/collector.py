@@ -1,6 +1,8 @@
 """Stepping the training environment, in a way that a resume can repeat."""
 
+import itertools
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -64,16 +66,20 @@ class Collector:
 
 
 def collect(task: Task, actor: Any, steps: int, seed: int) -> Batch:
-    """Consecutive real steps outside any run, with actions that an `Actor` samples, or uniform ones for None."""
+    """The first `steps` of `real_steps`."""
+    layout = Layout(task.spaces.obs_dim, task.spaces.act_dim)
+    return layout.split(np.fromiter(real_steps(task, actor, seed), np.dtype((np.float32, layout.width)), steps))
+
+
+def real_steps(task: Task, actor: Any, seed: int) -> Iterator[np.ndarray]:
+    """Consecutive packed steps outside any run, with actions that an `Actor` samples, or uniform ones for None."""
     spaces, collector, episodes = task.spaces, Collector(task, seed), 0
     layout = Layout(spaces.obs_dim, spaces.act_dim)
-    packed = np.empty((steps, layout.width), np.float32)
-    for step in range(steps):
+    for step in itertools.count():
         obs, rng = collector.observation(episodes), generator(seed, Stream.ACTION, step)
         action = actor.act(obs, rng) if actor else spaces.random_action(rng)
         if not np.isfinite(action).all():
             raise NonFiniteError("the policy's action")
         _, _, reward, next_obs, terminated, truncated = collector.step(action)
-        packed[step] = layout.pack(Batch(obs, action, reward, next_obs, terminated, truncated and not terminated))[0]
+        yield layout.pack(Batch(obs, action, reward, next_obs, terminated, truncated and not terminated))[0]
         episodes += terminated or truncated
-    return layout.split(packed)

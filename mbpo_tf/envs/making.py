@@ -4,7 +4,7 @@ import logging
 import re
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ import gymnasium as gym
 from mbpo_tf.config.presets import DMC_PREFIX
 from mbpo_tf.config.schema import EnvConfig
 from mbpo_tf.envs import dmc
-from mbpo_tf.envs.task import Task
+from mbpo_tf.envs.task import EnvironmentFault, Task
 from mbpo_tf.envs.vector import VectorTask
 from mbpo_tf.envs.wrappers import wrap
 from mbpo_tf.errors import InputError, did_you_mean, nearest, one_line
@@ -36,10 +36,13 @@ def make_task(config: EnvConfig, factory: Callable[[], Any] | None = None) -> Ta
                 "Wrap each of its copies, or give a single environment."
             )
         else:
-            task = VectorTask(env, config.observations)
+            task = VectorTask(env, config.observations, config.is_single)
         on_failure.pop_all()
     task.spaces = replace(task.spaces, action_repeat=config.action_repeat)
     task.is_physical, task.is_seeded = config.physical, config.seeded and not config.physical
+    if isinstance(env, gym.Env) and not config.is_single:
+        with suppress(EnvironmentFault):  # whoever steps it next reports that
+            task.measure_time_limit()
     return task
 
 

@@ -18,6 +18,8 @@ from mbpo_tf.errors import InputError, TrainingError, one_line
 logger = logging.getLogger(__name__)
 
 MAX_OBSERVATION_SIZE = 10_000
+# Where gymnasium's wrappers keep how many steps they make of one.
+_REPEATS = {"RepeatAction": "num_repeats", "MaxAndSkipObservation": "_skip"}
 
 
 class EnvironmentFault(TrainingError):
@@ -45,7 +47,8 @@ class Task:
         """Every call of the environment's `step`."""
         self._is_moving = self._is_closed = False
         self.name = env.spec.id if env.spec else type(env.unwrapped).__name__
-        self._time_limit = _time_limit(env)
+        self._time_limit = self.most_steps = time_limit_of(env)
+        """No episode is longer than `most_steps`, even if a wrapper's pace varies."""
         actions = _checked_actions(self.name, env.action_space)
         size = _checked_observation_size(self.name, env.observation_space)
         kept = size if observations == "all" else self.positions_and_velocities
@@ -73,8 +76,27 @@ class Task:
 
     @property
     def can_pass_time_limit(self) -> bool:
-        """A machine must not be driven on, and dm_control would begin a new episode."""
-        return not (self.is_physical or self.name.startswith(DMC_PREFIX))
+        """A machine must not be driven on, and dm_control and `Autoreset` would begin a new episode."""
+        resets_itself = any(isinstance(each, gym.wrappers.Autoreset) for each in self.wrappers)
+        return not (self.is_physical or resets_itself or self.name.startswith(DMC_PREFIX))
+
+    def measure_time_limit(self) -> None:
+        """A user's own wrapper may make several steps of one, which only a step shows."""
+        limits = [each for each in self.wrappers if isinstance(each, gym.wrappers.TimeLimit)]
+        outer = self.wrappers[: self.wrappers.index(limits[-1])] if limits else []
+        if all(type(each).step.__module__.startswith("gymnasium.") for each in outer):
+            return
+        self.reset(seed=0)
+        before, steps = [each._elapsed_steps or 0 for each in limits], self.steps
+        outcome = self.step(np.zeros(self.spaces.act_dim, np.float32))
+        paces = [
+            ((each._elapsed_steps or 0) - start) / (self.steps - steps)
+            for each, start in zip(limits, before, strict=True)
+        ]
+        if all(paces) and not (outcome.terminated or outcome.truncated):
+            self._time_limit = min(
+                math.ceil(each._max_episode_steps / pace) for each, pace in zip(limits, paces, strict=True)
+            )
 
     def reset(self, seed: int) -> np.ndarray:
         self._history, self._is_moving = History(self.spaces), False
@@ -164,11 +186,15 @@ class UnnamedTask(gym.Env):
         self.observation_space, self.action_space = observation_space, action_space
 
 
-def _time_limit(env: gym.Env) -> int | None:
-    try:
-        return int(env.get_wrapper_attr("_max_episode_steps"))
-    except AttributeError:
-        return None
+def time_limit_of(env: gym.Env) -> int | None:
+    """In steps of the outermost wrapper. An episode ends at the first of its limits."""
+    limit: int | None = None
+    for layer in (env.unwrapped, *reversed(wrappers_of(env))):
+        if limit and (attribute := _REPEATS.get(type(layer).__name__)):
+            limit = math.ceil(limit / getattr(layer, attribute, 1))
+        if own := getattr(layer, "_max_episode_steps", None):
+            limit = min(int(own), limit or int(own))
+    return limit
 
 
 def _checked_actions(name: str, space: Space) -> Box:

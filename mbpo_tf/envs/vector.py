@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import gymnasium as gym
@@ -10,7 +11,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import iterate
 
 from mbpo_tf.envs.history import History
-from mbpo_tf.envs.task import Outcome, Task, UnnamedTask, wrappers_of
+from mbpo_tf.envs.task import EnvironmentFault, Outcome, Task, UnnamedTask, time_limit_of, wrappers_of
 from mbpo_tf.seeding import Stream, integer_seed
 from mbpo_tf.transitions import Transition
 
@@ -20,7 +21,7 @@ class VectorTask(Task):
 
     can_pass_time_limit = False
 
-    def __init__(self, vector: gym.vector.VectorEnv, observations: str = "all") -> None:
+    def __init__(self, vector: gym.vector.VectorEnv, observations: str = "all", is_single: bool = False) -> None:
         copies: Any = getattr(vector.unwrapped, "envs", ())
         spaces = vector.single_observation_space, vector.single_action_space
         is_bare = bool(copies) and vector is vector.unwrapped  # or a wrapper may change what the copies observe
@@ -28,7 +29,14 @@ class VectorTask(Task):
         if not is_bare:
             self.name = vector.spec.id if vector.spec else type(vector.unwrapped).__name__
         self.instance: Any = vector
+        if isinstance(vector.unwrapped, gym.vector.AsyncVectorEnv) and not is_single:
+            # Its copies are in other processes, so one more is made here to look at.
+            with self.blamed("__init__"), closing(vector.unwrapped.env_fns[0]()) as copy:
+                copies = [copy]
         self.wrappers = [*wrappers_of(vector), *(wrappers_of(copies[0]) if copies else ())]
+        declared = getattr(vector.unwrapped, "max_episode_steps", getattr(vector.spec, "max_episode_steps", None))
+        self._time_limit = self.most_steps = time_limit_of(copies[0]) if copies else declared
+        self._keeps_final_obs = False
         self._mode = AutoresetMode(vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
 
     def reset(self, seed: int) -> np.ndarray:
@@ -54,6 +62,8 @@ class VectorTask(Task):
                     history.advance(self.observations[copy], actions[copy])
                     is_replaced = ended[copy] and self._mode == AutoresetMode.SAME_STEP
                     next_obs = self.observe(info["final_obs"][copy] if is_replaced else frames[copy], history)
+                    if is_replaced:
+                        self._check_final(self.observations[copy], next_obs, self.spaces.frame(frames[copy]))
                     flags = bool(terminated[copy]), bool(truncated[copy])
                     outcomes[copy] = Outcome(next_obs, self.checked_reward(rewards[copy]), *flags)
                 if ended[copy] or self._is_resetting[copy]:
@@ -63,6 +73,15 @@ class VectorTask(Task):
             self._is_resetting = ended & (self._mode == AutoresetMode.NEXT_STEP)
             self.observations = [self.observe(*pair) for pair in zip(frames, self._histories, strict=True)]
         return outcomes
+
+    def _check_final(self, before: np.ndarray, final: np.ndarray, first: np.ndarray) -> None:
+        """gymnasium does not copy `final_obs`, so a task that updates its array in place resets that too."""
+        before, final = before[: len(first)], final[: len(first)]
+        self._keeps_final_obs |= not np.array_equal(final, first)
+        if not (self._keeps_final_obs or np.array_equal(before, final)):
+            raise EnvironmentFault(
+                f"{self.name} overwrote its final observation (return copies, or use AutoresetMode.NEXT_STEP)"
+            )
 
     def _split(self, obs: Any) -> list[Any]:
         return list(iterate(self.instance.observation_space, obs))

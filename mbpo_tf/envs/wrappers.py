@@ -1,14 +1,13 @@
 """Applying `env.wrappers`, and refusing those that keep running statistics."""
 
 from collections.abc import Iterable
-from contextlib import closing
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from mbpo_tf.config.schema import PartConfig
-from mbpo_tf.envs.task import Task, wrappers_of
+from mbpo_tf.envs.task import Task
 from mbpo_tf.errors import InputError, one_line
 from mbpo_tf.parts import resolve
 
@@ -28,22 +27,13 @@ def wrap(env: gym.Env, wrappers: Iterable[PartConfig]) -> gym.Env:
 
 def refuse_running_statistics(task: Task, spare: Task | None) -> None:
     """Known ones are found by their attributes. With a `spare` instance, others are found by their behaviour."""
-    for wrapper in [*task.wrappers, *(_wrappers_in_workers(spare) if spare else ())]:
+    for wrapper in task.wrappers:
         is_frozen = vars(wrapper).get("_update_running_mean") is False
         if not is_frozen and any(map(_is_running_mean, vars(wrapper).values())):
             raise _refusal(task, type(wrapper).__name__)
     own = [type(each).__name__ for each in task.wrappers if not type(each).__module__.startswith("gymnasium.")]
     if own and spare and spare.is_seeded and isinstance(spare.instance, gym.Env) and _remembers(task, spare):
         raise _refusal(task, " or ".join(own))
-
-
-def _wrappers_in_workers(task: Task) -> list[Any]:
-    """An `AsyncVectorEnv` keeps its copies in other processes, so one more is made here to look at."""
-    vector = task.instance.unwrapped
-    if not isinstance(vector, gym.vector.AsyncVectorEnv):
-        return []
-    with task.blamed("__init__"), closing(vector.env_fns[0]()) as copy:
-        return wrappers_of(copy)
 
 
 def _is_running_mean(value: Any) -> bool:

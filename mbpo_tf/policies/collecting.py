@@ -1,15 +1,17 @@
 """Making a dataset from a saved policy, or from uniform random actions."""
 
 import logging
-from contextlib import closing
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from mbpo_tf.config.loading import load_config
 from mbpo_tf.datasets.arrays import write_dataset
-from mbpo_tf.envs.collector import collect
+from mbpo_tf.envs.collector import real_steps
 from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
@@ -19,7 +21,7 @@ from mbpo_tf.policies.policy import choose_env, policy_spaces, read_policy
 from mbpo_tf.runs.resources import available_memory, gigabytes
 from mbpo_tf.seeding import Stream, integer_seed
 from mbpo_tf.storage import State, make_folder
-from mbpo_tf.transitions import Layout
+from mbpo_tf.transitions import Batch, Layout
 
 logger = logging.getLogger(__name__)
 
@@ -56,11 +58,19 @@ def _kept_columns(spaces: Spaces) -> np.ndarray:
     return np.flatnonzero(np.concatenate([frame, *[frame, np.ones(act_dim, bool)] * (spaces.history - 1)]))
 
 
-def collect_dataset(policy: str | None, env_id: str | None, steps: int, seed: int, out: Path) -> None:
-    """Without `policy`, the actions are uniform."""
+def collect_dataset(
+    policy: str | None,
+    env_id: str | None,
+    steps: int,
+    seed: int,
+    out: Path,
+    trust: Iterable[str] = (),
+    holding_signals: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> None:
+    """Without `policy`, the actions are uniform. Whatever ends it early, the steps so far are written."""
     _check_out(out)
     actor, trained_on = read_policy(policy)[:2] if policy is not None else (None, None)
-    env = choose_env(trained_on, env_id, policy) if trained_on else load_config(env=env_id).env
+    env = choose_env(trained_on, env_id, policy, trust) if trained_on else load_config(env=env_id).env
     if env.id is None:
         whose = "The policy names no registered task" if actor else "No task was given"
         raise InputError(f"{whose}. Name one, as in --env Hopper-v4.")
@@ -73,8 +83,24 @@ def collect_dataset(policy: str | None, env_id: str | None, steps: int, seed: in
             recorder = _RecordingActor(actor, own, steps)
             task.spaces = replace(spaces.with_history(own.history), action_repeat=own.action_repeat)
         make_folder(out.parent)
-        # Not the seed itself, whose episodes a training run under that seed has seen.
-        data = collect(task, recorder, steps, integer_seed(seed, Stream.DATASET))
+        layout = Layout(task.spaces.obs_dim, spaces.act_dim)
+        rows, taken = np.empty((steps, layout.width), np.float32), 0
+        try:
+            # Not the seed itself, whose episodes a training run under that seed has seen.
+            for row in islice(real_steps(task, recorder, integer_seed(seed, Stream.DATASET)), steps):
+                rows[taken] = row
+                taken += 1
+        finally:
+            with holding_signals():
+                task.close()  # first, or a machine would hold its last action
+                if taken:
+                    _write(out, layout.split(rows[:taken]), recorder, task.name, spaces)
+                if 0 < taken < steps:
+                    logger.warning(f"Stopped early. The {taken:,} steps so far are in {out}.")
+
+
+def _write(out: Path, data: Batch, recorder: _RecordingActor | None, task_name: str, spaces: Spaces) -> None:
+    steps = len(data.reward)
     arrays = {
         "observations": data.obs[:, : spaces.obs_dim],
         "actions": spaces.to_env_action(data.action).reshape(steps, -1),
@@ -86,7 +112,7 @@ def collect_dataset(policy: str | None, env_id: str | None, steps: int, seed: in
     }
     _check_out(out)  # again, since a long collection leaves time for another to finish
     try:
-        write_dataset(out, arrays, task.name, spaces)
+        write_dataset(out, arrays, task_name, spaces)
     except OSError as error:
         raise InputError(f"Cannot write {out}: {error.strerror}. Make room, or choose another --out.") from None
 
@@ -130,9 +156,10 @@ def _densities(recorder: _RecordingActor | None, spaces: Spaces, steps: int) -> 
     if not recorder.steps_noted:
         logger.warning("This kind of policy has no density, so the dataset has no log-probabilities.")
         return {}
-    squashed = tanh_gaussian_log_prob(recorder.unsquashed[:, free], recorder.mean[:, free], recorder.log_std[:, free])
+    unsquashed, mean, log_std = (each[:steps] for each in (recorder.unsquashed, recorder.mean, recorder.log_std))
+    squashed = tanh_gaussian_log_prob(unsquashed[:, free], mean[:, free], log_std[:, free])
     return {
         "infos/action_log_probs": (squashed - np.log(radius[free]).sum()).astype(np.float32),
-        "data_policy_mean": recorder.mean,
-        "data_policy_logvar": 2 * recorder.log_std,
+        "data_policy_mean": mean,
+        "data_policy_logvar": 2 * log_std,
     }

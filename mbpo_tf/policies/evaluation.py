@@ -53,7 +53,7 @@ def evaluate(
     for episode in range(episodes):
         obs = start_episode(task, actor, starts.seed(seed, episode))
         states, actions, rewards = [obs], [], []
-        for _ in range(step_limit(task, max_steps)):
+        for _ in range(step_limit(task, max_steps or task.most_steps)):
             if cancelled():
                 return None
             actions.append(actor.act(obs))

@@ -1,10 +1,7 @@
 """A trained policy, its file, and the task that the file names. Loading one does not import TensorFlow."""
 
-import logging
 import os
-import sys
-import sysconfig
-from importlib.util import find_spec
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +16,7 @@ from mbpo_tf.errors import InputError
 from mbpo_tf.policies.actors import Actor, actor_from_state
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.storage import ArchiveFormat, State
-
-logger = logging.getLogger(__name__)
+from mbpo_tf.trust import check_trusted, with_named
 
 POLICY_FILE = ArchiveFormat("policy", version=2)
 
@@ -72,52 +68,19 @@ def load_policy(run_or_file: str | os.PathLike[str]) -> Policy:
     return Policy(actor, Spaces.from_state(task["spaces"]))
 
 
-def choose_env(trained_on: State, env_id: str | None, source: object) -> EnvConfig:
+def choose_env(
+    trained_on: State, env_id: str | None, source: object, trust: Iterable[str] = (), keep: Iterable[str] = ()
+) -> EnvConfig:
     """The task asked for, or else the one that the file `source` stores, with the wrappers that it was trained under.
 
-    The other stored keys go only with the stored id. The history and the action repeat come with the stored spaces.
+    The other stored keys go only with the stored id, and so do any more in `keep`. The history and the action
+    repeat come with the stored spaces.
     """
     own = trained_on["env"] or {"id": None, "wrappers": trained_on.get("wrappers", ())}
-    if not env_id and own["id"]:
-        announce_import(own["id"], source)
-    keys = ("kwargs", "physical", "seeded", "wrappers") if env_id in (None, own["id"]) else ("wrappers",)
+    keys = ("kwargs", "physical", "seeded", "wrappers", *keep) if env_id in (None, own["id"]) else ("wrappers",)
     env = load_config(None, {"env": {key: own[key] for key in keys if key in own}}, env=env_id or own["id"]).env
-    for wrapper in env.wrappers:
-        module = wrapper.cls.rpartition(":")[0]
-        if env_id and module and module not in sys.modules and module != env_id.rpartition(":")[0]:
-            raise InputError(
-                f"{source} was trained under the wrapper {wrapper.cls}, and with --env nothing that a file names is "
-                f"imported. If you trust that module, leave out --env or give --env {module}:{env_id.split(':')[-1]}."
-            )
-        announce_import(wrapper.cls, source)
+    check_trusted({"env": env.model_dump()}, source, with_named(trust, {"env.id": env_id}))
     return env
-
-
-def announce_import(reference: str, source: object) -> None:
-    """Call this before following a `my_module:name` that the file `source` gave, as opposed to the user."""
-    module, colon, _ = str(reference).rpartition(":")
-    if not colon or module == "__main__":  # the user's own script, which is running already
-        return
-    parts = module.split(".")
-    if not all(parts) or "__main__" in parts or _is_standard_library(parts[0]):
-        raise InputError(
-            f"{source} names the module {module!r}, which is part of Python, or a program, and no task's. It was not "
-            "imported. Name the task yourself, with --env or env=."
-        )
-    if module not in sys.modules:
-        logger.warning(f"{source} names the Python module {module!r}. Importing it, which runs its code.")
-
-
-def _is_standard_library(package: str) -> bool:
-    if package in sys.stdlib_module_names:
-        return True
-    # That list leaves out Python's own test modules. Finding a top-level package does not run it.
-    spec = getattr(sys.modules[package], "__spec__", None) if package in sys.modules else find_spec(package)
-    origin = Path((spec and spec.origin) or "")
-    is_installed = {"site-packages", "dist-packages"} & set(origin.parts)
-    return str(origin) in ("built-in", "frozen") or (
-        origin.is_relative_to(sysconfig.get_path("stdlib")) and not is_installed
-    )
 
 
 def policy_spaces(trained_on: State, task: Task) -> Spaces:

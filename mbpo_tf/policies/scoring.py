@@ -4,6 +4,7 @@ import logging
 import os
 import subprocess
 import sys
+from collections.abc import Iterable
 from contextlib import closing
 from ctypes.util import find_library
 from pathlib import Path
@@ -18,7 +19,7 @@ from mbpo_tf.envs.task import Task
 from mbpo_tf.errors import InputError, one_line, require_extra
 from mbpo_tf.policies.actors import Actor
 from mbpo_tf.policies.evaluation import Starts, evaluate, start_episode, step_limit
-from mbpo_tf.policies.policy import announce_import, choose_env, policy_spaces, read_policy
+from mbpo_tf.policies.policy import choose_env, policy_spaces, read_policy
 from mbpo_tf.storage import State, atomic_write, make_folder
 
 logger = logging.getLogger(__name__)
@@ -37,15 +38,18 @@ def score_policy(
     max_steps: int | None,
     video: Path | None = None,
     policy: tuple[Any, State, State] | None = None,
+    trust: Iterable[str] = (),
 ) -> dict[str, Any]:
     """Deterministic episodes on the policy's own task, or on `env_id`. `policy` stands in for `read_policy`."""
     actor, trained_on, clock = policy or read_policy(run_or_file)
-    env = choose_env(trained_on, env_id, run_or_file)
+    env = choose_env(trained_on, env_id, run_or_file, trust, keep=[] if env_id else ["objective"])
     if env.id is None:
         raise InputError(
             "This policy was trained on a dataset alone, or on an environment from Python. Name a task with --env."
         )
 
+    if not env.objective and (goal := (trained_on["env"] or {}).get("objective")):
+        logger.warning(f"The policy was trained for {goal}. With --env, the return is the task's own.")
     if video:
         prepare_rendering(video)
         env = env.model_copy(update={"kwargs": env.kwargs | {"render_mode": "rgb_array"}})
@@ -57,19 +61,9 @@ def score_policy(
         starts = Starts.SPARE if clock.get("chosen_under_seed") == seed else Starts.USUAL
         if video:
             _record(video, task, actor, starts.seed(seed, 0), step_limit(task, max_steps))
-        objective = choose_objective(_stored_objective(trained_on, env_id, run_or_file), own)
+        objective = choose_objective(env.objective, own)
         scores = evaluate(task, actor, episodes, seed=seed, starts=starts, max_steps=max_steps, objective=objective)
         return {"env": task.name, **clock, "episodes": episodes, **(scores or {})}
-
-
-def _stored_objective(trained_on: State, env_id: str | None, source: object) -> str | None:
-    objective = (trained_on["env"] or {}).get("objective")
-    if objective and env_id:
-        logger.warning(f"The policy was trained for {objective}. With --env, the return is the task's own.")
-        return None
-    if objective:
-        announce_import(objective, source)
-    return objective
 
 
 def _warn_of_wider_actions(own: Spaces, task: Task) -> None:

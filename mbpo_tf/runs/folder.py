@@ -7,15 +7,17 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self, TextIO
 
 from mbpo_tf.config.loading import load_config
+from mbpo_tf.config.schema import Config
 from mbpo_tf.errors import InputError
 from mbpo_tf.storage import PARTIAL_SUFFIX, check_version, write_text
+from mbpo_tf.trust import EVERYTHING, modules_in, trusting
 
 logger = logging.getLogger(__name__)
 
@@ -110,7 +112,7 @@ class RunFolder:
         if not wanted.exists():
             self.existing(self.path)
             from_python = self.read_record().get("parts", {}).get(part)
-            own = from_python or getattr(load_config(self.config), section).cls
+            own = from_python or getattr(self.read_config(), section).cls
             if own and self.checkpoint.exists():
                 raise InputError(
                     f"The run in {self.path} has no {kind} file, since it used your own {own}. "
@@ -118,6 +120,17 @@ class RunFolder:
                 )
             raise InputError(f"The run in {self.path} has no {kind}. A run that trains one saves it after each epoch.")
         return wanted
+
+    def read_config(self, changes: Mapping[str, Any] | None = None) -> Config:
+        """To look at. To run what it names, use `load_config`, which asks for trust."""
+        return load_config(self.config, changes or {}, trust=[EVERYTHING])
+
+    def command(self, *verb: str) -> str:
+        """The command that opens this run. Offer it only to someone who has just trained it."""
+        modules = []
+        with suppress(InputError):  # which the command itself will report
+            modules = modules_in(self.read_config().model_dump())
+        return trusting([*verb, self.path], modules)
 
     def read_record(self) -> dict[str, Any]:
         if not self.record.exists():

@@ -13,6 +13,7 @@ from mbpo_tf.config.presets import CONFIGS
 from mbpo_tf.config.schema import Config
 from mbpo_tf.config.yaml_text import parse_yaml, read_yaml
 from mbpo_tf.errors import InputError, did_you_mean
+from mbpo_tf.trust import Untrusted
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +83,7 @@ def _values(path: Path, key: str, listed: Any) -> list[Any]:
     return listed
 
 
-def grid_points(axes: Axes, config_file: str | None) -> list[Point]:
+def grid_points(axes: Axes, config_file: str | None, trust: Iterable[str] = ()) -> list[Point]:
     """Every combination, with seeds changing slowest, so that a study cut short has seen every setting."""
     count = math.prod(map(len, axes.values()))
     if count > MAX_POINTS:
@@ -93,7 +94,7 @@ def grid_points(axes: Axes, config_file: str | None) -> list[Point]:
         chosen = dict(zip(keys, values, strict=True))
         settings = {key: chosen[key] for key in axes if len(axes[key]) > 1}
         try:
-            point = Point(settings, load_config(config_file, chosen))
+            point = Point(settings, load_config(config_file, chosen, trust=trust))
         except InputError as error:
             raise at_point(settings, error) from None
         if points.setdefault(point.config.model_dump_json(), point) is not point:
@@ -109,4 +110,8 @@ def describe(settings: Iterable[tuple[str, Any]]) -> str:
 
 
 def at_point(settings: Mapping[str, Any], error: InputError) -> InputError:
-    return InputError(f"At {describe(settings.items())}: {error}") if settings else error
+    return (
+        InputError(f"At {describe(settings.items())}: {error}")
+        if settings and not isinstance(error, Untrusted)
+        else error
+    )

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from mbpo_tf.config.loading import load_config
 from mbpo_tf.config.schema import Config
 from mbpo_tf.errors import InputError
 from mbpo_tf.runs.folder import RunFolder
@@ -61,7 +60,7 @@ def read_run(path: Path) -> Run:
             status = "killed"
         if status not in get_args(Status):
             raise InputError(f"{folder.record} has the unknown status {status!r}. Delete it, and resume the run.")
-        config, epochs = load_config(folder.config), read_metrics(folder.metrics)
+        config, epochs = folder.read_config(), read_metrics(folder.metrics)
         return Run(path, status, record.get("message"), config, epochs, record)
     except (InputError, OSError) as error:
         return Run(path, "unreadable", str(error))

@@ -108,26 +108,28 @@ COMMANDS = [
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_a_module_is_named_before_it_is_imported_and_env_imports_none(mbpo, own_modules, command, monkeypatch):
+def test_a_module_is_imported_only_if_trusted_and_env_imports_none(mbpo, own_modules, command, monkeypatch):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)  # most of eval-model's time
     write_files_naming("greeter")
     status, _, stderr = mbpo(f"{command} --env Pendulum-v1")
     assert (status, stderr) == (0, "")
     Path("dataset.h5").unlink(missing_ok=True)
     status, _, stderr = mbpo(command)
-    assert status == 0
-    assert stderr.index("module 'greeter'") < stderr.index("greeter ran")
-    assert "rules" not in stderr
+    assert (status, "greeter" in sys.modules) == (2, False)
+    assert stderr.endswith(f"mbpo {command} --trust greeter\n")
+    status, _, stderr = mbpo(f"{command} --trust greeter")
+    assert (status, stderr) == (0, "greeter ran\n")
 
 
-def test_as_env_names_the_module_and_loading_alone_imports_none(own_modules, caplog):
+def test_as_env_names_the_module_and_loading_alone_imports_none(own_modules):
     write_files_naming("greeter")
     mbpo_tf.load_policy("policy.npz")
     mbpo_tf.load_dynamics("model.npz", "Pendulum-v1").as_env().reset()
     model = mbpo_tf.load_dynamics("model.npz")
+    with pytest.raises(mbpo_tf.InputError, match="greeter"):
+        model.as_env()
     assert "greeter" not in sys.modules
-    model.as_env().reset()
-    assert "module 'greeter'" in caplog.text
+    mbpo_tf.load_dynamics("model.npz", trust=["greeter"]).as_env().reset()
     assert "rules" not in sys.modules
 
 

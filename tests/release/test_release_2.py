@@ -89,7 +89,7 @@ def test_a_model_steps_and_ends_episodes_the_same(run, steps):
 @pytest.mark.parametrize("run", RUNS)
 def test_a_learner_opens_whole(run):
     numbers, obs, act = numbers_of(run)
-    learner = mbpo_tf.Learner.load(run)
+    learner = mbpo_tf.Learner.load(run, trust=["stored_parts"])
     assert learner.env_steps == RUNS[run][0]
     for key in ("observations", "actions", "rewards", "terminals"):
         np.testing.assert_array_equal(getattr(learner.replay_buffer.transitions(), key), numbers[f"data/{key}"])
@@ -105,7 +105,7 @@ def test_a_learner_opens_whole(run):
 def test_a_stopped_run_goes_on_to_its_end(run):
     (stop, end), (numbers, obs, _) = RUNS[run], numbers_of(run)
     earlier = [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
-    rows = mbpo_tf.resume(run).metrics
+    rows = mbpo_tf.resume(run, trust=["stored_parts"]).metrics
     assert rows[: len(earlier)] == earlier
     assert [row["env_steps"] for row in rows[len(earlier) :]] == [end - 5, end]
     assert rows[-1]["critic_updates"] == earlier[-1]["critic_updates"] + end - earlier[-1]["env_steps"]

@@ -1,0 +1,55 @@
+"""`mbpo collect` keeps every good step, whatever ends it."""
+
+import itertools
+import signal
+from contextlib import suppress
+
+import h5py
+import numpy as np
+import pytest
+
+import toy_tasks
+from mbpo_tf.policies import collecting
+
+
+def arrays_in(path):
+    with h5py.File(path) as file:
+        keys = (
+            "observations",
+            "actions",
+            "next_observations",
+            "timeouts",
+            "infos/action_log_probs",
+            "data_policy_mean",
+        )
+        return {key: file[key][()] for key in keys}
+
+
+@pytest.mark.parametrize("trouble", ["error", "nan", "SIGINT", "SIGTERM", "SIGUSR1"])
+def test_the_steps_before_the_trouble_are_written(mbpo, monkeypatch, line_data, trouble):
+    def step(self, action):
+        if next(calls) == 95:
+            if trouble == "error":
+                raise OSError("the device went away")
+            if trouble == "nan":
+                return np.float32([np.nan]), 0.0, False, False, {}
+            assert callable(signal.getsignal(signal.Signals[trouble]))  # or the signal would end pytest
+            signal.raise_signal(signal.Signals[trouble])
+        return real_step(self, action)
+
+    def write_despite_ctrl_c(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        write(*arguments)
+
+    calls, real_step, write = itertools.count(1), toy_tasks.Line.step, collecting.write_dataset
+    monkeypatch.setattr(toy_tasks.Line, "step", step)
+    monkeypatch.setattr(collecting, "write_dataset", write_despite_ctrl_c)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    try:
+        with suppress(SystemExit):
+            assert mbpo(f"collect --policy {line_data.with_name('policy.npz')} --env Line-v0 --steps 100")[0] == 1
+    finally:
+        signal.signal(signal.SIGINT, before)
+    unbroken = arrays_in(line_data)
+    for key, kept in arrays_in("dataset.h5").items():
+        np.testing.assert_array_equal(kept, unbroken[key][:94], err_msg=key)
