@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.wrappers import ClipAction
 
 from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.rules import choose_objective
@@ -56,7 +57,7 @@ def score_policy(
 
     with closing(make_task(env)) as task:
         own = policy_spaces(trained_on, task)
-        _warn_of_wider_actions(own, task)
+        _clip_wider_actions(own, task)
         task.spaces = own
         starts = Starts.SPARE if clock.get("chosen_under_seed") == seed else Starts.USUAL
         if video:
@@ -66,15 +67,17 @@ def score_policy(
         return {"env": task.name, **clock, "episodes": episodes, **(scores or {})}
 
 
-def _warn_of_wider_actions(own: Spaces, task: Task) -> None:
+def _clip_wider_actions(own: Spaces, task: Task) -> None:
     """Narrower bounds are normal: a policy trained on a dataset alone takes its bounds from the data."""
     given = task.spaces
     if any(own.action_low.ravel() < given.action_low.ravel()) or any(
         own.action_high.ravel() > given.action_high.ravel()
     ):
+        task.env = ClipAction(task.env)
         logger.warning(
             f"The policy's actions run from {own.action_low} to {own.action_high}, but {task.name} takes only "
-            f"{given.action_low} to {given.action_high}. They are not rescaled; use a task with the policy's bounds."
+            f"{given.action_low} to {given.action_high}. They are clipped, not rescaled; "
+            "use a task with the policy's bounds."
         )
 
 

@@ -141,3 +141,15 @@ def test_no_file_imports_the_standard_library_or_a_program(mbpo, own_modules, mo
         assert (status, stdout) == (2, "")
         assert "It was not imported" in stderr
     assert module not in sys.modules
+
+
+def test_eval_keeps_a_policy_within_the_tasks_bounds(mbpo, monkeypatch):
+    def step(self, action):
+        taken.append(abs(float(action[0])))
+        return np.zeros(3, np.float32), 0.0, True, False, {}
+
+    taken, wide = [], {"action_low": np.float32([5]), "action_high": np.float32([9])}
+    monkeypatch.setattr("gymnasium.envs.classic_control.PendulumEnv.step", step)
+    save_policy(Path("policy.npz"), SWISH_ACTOR, TASK | {"spaces": TASK["spaces"] | wide}, CLOCK)
+    assert mbpo("eval policy.npz --env Pendulum-v1 --episodes 1")[0] == 0
+    assert taken == [2]
