@@ -4,8 +4,9 @@ import logging
 import secrets
 import time
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from numbers import Real
 
 import gtimer
 
@@ -13,6 +14,7 @@ from mbpo_tf import saving
 from mbpo_tf.config.loading import dotted_values
 from mbpo_tf.config.schedule import is_logged
 from mbpo_tf.config.schema import Config
+from mbpo_tf.envs.task import Task
 from mbpo_tf.errors import Interrupted, one_line
 from mbpo_tf.learner import Learner
 from mbpo_tf.plan import Plan
@@ -57,6 +59,10 @@ class Recorder:
         self._timer.stamp("checkpoint")
         return metrics
 
+    def on_start(self, learner: Learner) -> None:
+        if learner.plan.from_factory and not learner.position:
+            self._folder.update_record(traits=shared_traits(learner.plan.tasks))
+
     def on_progress(self, learner: Learner, phase: str) -> None:
         if phase in ("model_fit", "rollouts"):
             self._checkpoints.write_ahead()
@@ -69,6 +75,25 @@ class Recorder:
             saved = model.saved(learner.plan.task_state(), learner.replay_buffer)
             saved.write(self._folder.numbered_models / f"model_{number}.npz")
             self._timer.stamp("checkpoint")
+
+
+def shared_traits(tasks: Sequence[Task]) -> State:
+    """The plain attributes of a factory's environment and its wrappers, by which a report tells its tasks apart.
+    What two instances disagree on is state, and so a single one shows nothing."""
+    if len(tasks) < 2:
+        return {}
+    first, second = map(_traits, tasks)
+    return {name: value for name, value in first.items() if second.get(name) == value}
+
+
+def _traits(task: Task) -> State:
+    """Numbers and words. Seeds and paths differ between the runs on one task."""
+    return {
+        f"{type(layer).__name__}.{name}": value if isinstance(value, str) else f"{float(value):.12g}"
+        for layer in (*task.wrappers, task.env.unwrapped)
+        for name, value in vars(layer).items()
+        if "seed" not in name.lower() and (isinstance(value, Real) or (isinstance(value, str) and value.isidentifier()))
+    }
 
 
 class StepCounter:

@@ -1,8 +1,10 @@
 """`mbpo report`."""
 
 import argparse
+import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from mbpo_tf.cli.arguments import Parser, whole_number
@@ -16,6 +18,14 @@ def _inches(text: str) -> tuple[float, float]:
     return float(match[1]), float(match[2])
 
 
+def _threshold(text: str) -> tuple[str | None, float]:
+    task, _, number = text.rpartition("=")
+    with suppress(ValueError):
+        if math.isfinite(float(number)):
+            return task or None, float(number)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a return such as 3000, or a task's such as Hopper-v4=3000")
+
+
 def main(arguments: Sequence[str]) -> None:
     parser = Parser("mbpo report", "Group runs by the settings that differ, and write figures, tables and a page.")
     add = parser.add_argument
@@ -27,6 +37,14 @@ def main(arguments: Sequence[str]) -> None:
         type=whole_number(1),
         help="score a run by its evaluations in this many final real steps, or offline updates if it has none "
         "(default: 10%% of them, at most 5000 steps or 50000 updates)",
+    )
+    add(
+        "--threshold",
+        metavar="[TASK=]RETURN",
+        type=_threshold,
+        action="append",
+        default=[],
+        help="count the steps to this return; may be repeated (default: half-way up to the best score)",
     )
     add("--metric", metavar="NAME", action="append", default=[], help="also plot this logged metric; may be repeated")
     add(
@@ -47,5 +65,5 @@ def main(arguments: Sequence[str]) -> None:
 
     out = Path(options.out).expanduser()
     figures = FigureOptions(options.metric, dict(options.label), options.size, options.smooth)
-    study = write_report(options.folders, out, options.window, figures)
+    study = write_report(options.folders, out, options.window, figures, dict(options.threshold))
     say(f"{terminal_summary(study)}\nWrote {out / PAGE}")

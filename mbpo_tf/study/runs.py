@@ -1,5 +1,6 @@
 """Finding the runs of a study, and what state each is in."""
 
+import math
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +32,12 @@ class Run:
     def saved_at(self) -> int:
         """The position of its checkpoint, which may lie past its last logged epoch."""
         return position_of(self.record)
+
+    @property
+    def dataset_return(self) -> float | None:
+        facts = self.record.get("dataset")
+        value = facts.get("mean_return") if isinstance(facts, dict) else None
+        return value if isinstance(value, int | float) and math.isfinite(value) else None
 
 
 def find_runs(root: str | os.PathLike[str]) -> list[Path]:

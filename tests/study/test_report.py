@@ -1,6 +1,7 @@
 """`mbpo report` as a user runs it."""
 
 import csv
+import json
 import os
 import re
 import subprocess
@@ -38,11 +39,11 @@ def report(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def drawn(monkeypatch):
-    """Figures are built but not rendered, which is most of a report's time: (panels, legend, notes) of each."""
+    """Figures are built but not rendered, which is most of a report's time: (panels, legend) of each."""
     figures = []
 
-    def render(canvas, *legends, credits=()):
-        figures.append((canvas.panels, [text for legend in legends for text in legend], " ".join(credits)))
+    def render(canvas, *legends):
+        figures.append((canvas.panels, [text for legend in legends for text in legend]))
         return {"png": b""}
 
     monkeypatch.setattr(Canvas, "render", render)
@@ -90,8 +91,9 @@ def test_a_utd_study_gives_every_file_without_tensorflow_and_without_touching_th
         seeds = scores[row["setting"]]
         assert seeds.shape == (int(row["seeds"]), 1) == (3, 1)
         written = [float(row[column]) for column in ("mean", "mean_low", "mean_high")]
-        assert written == pytest.approx([seeds.mean(), seeds.min(), seeds.max()])
-    assert len(csv_rows(out / "comparisons.csv")) == 6 * 5
+        reach = 4.30265 * seeds.std(ddof=1) / 3**0.5
+        assert written == pytest.approx([seeds.mean(), seeds.mean() - reach, seeds.mean() + reach], rel=1e-4)
+    assert [row["verdict"] for row in csv_rows(out / "comparisons.csv")] == ["too few seeds"] * 6 * 5
     plotted = [row for row in csv_rows(out / "return_vs_utd.csv") if row["point"] == "mean"]
     assert [(row["score"], row["low"]) for row in plotted] == [(row["mean"], row["mean_low"]) for row in summary]
 
@@ -118,16 +120,16 @@ def test_an_unfinished_run_is_drawn_apart_from_the_mean(tmp_path, monkeypatch):
     write_run(tmp_path / "1", 30, seed=1)
     write_run(tmp_path / "2", 900, seed=2, status="stopped", until=7000)
     drawn = {}
-    monkeypatch.setattr(Canvas, "render", lambda canvas, *legends, credits: drawn.update(locals()))
+    monkeypatch.setattr(Canvas, "render", lambda canvas, *legends: drawn.update(locals()))
     study = read_study([tmp_path])
     with report_look():
-        draw_curves(RETURN_FIGURES[0], study, setting_styles(study), FigureOptions())
+        plot = draw_curves(RETURN_FIGURES[0], study, setting_styles(study), FigureOptions())
     lines = [(line.get_linestyle(), list(line.get_ydata())) for line in drawn["canvas"].panels[0].lines]
     assert lines[:3] == [("-", [20] * 5), (":", [900] * 2), ("-", [1769])]
     assert list(drawn["legends"][1]) == ["unfinished run, not averaged", "MBPO, published (v2 task), ± std"]
-    assert list(drawn["legends"][0]) == ["MBPO (2 seeds)"]
-    assert drawn["credits"][0] == "Lines are means over the finished seeds. A line of fewer than 3 seeds has no band."
-    assert "Janner" in drawn["credits"][1]
+    assert list(drawn["legends"][0]) == ["MBPO (paper preset, 2 seeds)"]
+    assert "Lines are means over the finished seeds. A line of fewer than 3 seeds has no band." in plot.caption
+    assert "Janner" in plot.caption
 
 
 def test_one_unfinished_run_has_figures_and_says_why_the_others_are_missing(report, drawn):
@@ -137,7 +139,7 @@ def test_one_unfinished_run_has_figures_and_says_why_the_others_are_missing(repo
     assert "0 of 1. Left out: 1 killed" in stdout
     assert {path.stem for path in Path("report").glob("*.png")} == set(FIGURES) - {"return_vs_utd", "model_error"}
     page = Path("report/index.html").read_text(encoding="utf-8")
-    for text in ("6,000 of 10,000", "<td>77</td>", "Model error: No run has logged", "scores.npz is left out"):
+    for text in ("6,000 of 10,000", "<td>77.0</td>", "Model error: No run has logged", "scores.npz is left out"):
         assert text in page
 
 
@@ -147,21 +149,43 @@ def test_a_figure_takes_a_metric_labels_a_size_and_smoothing_and_gives_its_numbe
     labels = ["--label", "MBPO", "Ours", "--label", "Real steps", "Samples", "--label", "Pendulum-v1", "Swing-up"]
     assert report(".", "--metric", "agent/other_3", "--size", "3.3x2.4", "--smooth", "2", *labels)[::2] == (0, "")
 
-    (panel,), legend, notes = drawn[0]
+    (panel,), legend = drawn[0]
+    notes = Path("report/index.html").read_text(encoding="utf-8")
     assert (panel.get_title(), panel.get_xlabel(), panel.get_ylabel()) == ("Swing-up", "Samples", "agent/other_3")
     assert list(panel.figure.get_size_inches()) == [3.3, 2.4]
-    assert legend == ["Ours (3 seeds)"]
-    assert "Bands are 95% bootstrap confidence intervals of the mean" in notes
+    assert legend == ["Ours (paper preset, 3 seeds)"]
+    assert "Bands are 95% confidence intervals of the mean" in notes
     assert "trailing mean of 2 points" in notes
     assert len(csv_rows("report/metric_agent_other_3.csv")) == 4
 
     rows = csv_rows("report/return_vs_steps.csv")
     numbers = [[float(row[column]) for row in rows] for column in ("x", "low", "y", "high")]
-    smoothed = np.array([6000, 6500, 7500, 8500])
-    np.testing.assert_allclose(numbers, [[6000, 7000, 8000, 9000], smoothed, smoothed + 30, smoothed + 60])
+    middle, reach = np.array([6000, 6500, 7500, 8500]) + 30, 4.30265 * 30 / 3**0.5
+    np.testing.assert_allclose(numbers, [[6000, 7000, 8000, 9000], middle - reach, middle, middle + reach], rtol=1e-6)
     np.testing.assert_array_equal(drawn[1][0][0].lines[0].get_ydata(), numbers[2])
     assert {(row["setting"], row["line"], row["seeds"]) for row in rows} == {("Ours", "mean", "3")}
     assert [(row["setting"], row["mean"]) for row in csv_rows("report/summary.csv")] == [("Ours", "9030.0")]
+
+
+@pytest.mark.parametrize("unit", [1, 1e-7, 1e5])
+def test_the_area_and_the_steps_to_a_threshold(report, drawn, unit):
+    for seed, slope in enumerate([1, 2, 4]):
+        write_run(f"a{seed}", lambda step, slope=slope: unit * slope * (step - 6000), seed=seed, utd=1)
+    write_run("b", lambda step: unit * step, utd=2, steps=9000, overrides={"warmup_steps": 1500})
+    status, stdout, _ = report(".", "--threshold", "1e99", "--threshold", f"HalfCheetah-v4={unit * 5999}")
+    assert status == 0
+    assert "9,000 (2 of 3 seeds)" in stdout
+
+    # Both are taken from 6,000 to 9,000 steps, though the second is evaluated from 2,500 on, and never at 6,000.
+    rows = csv_rows("report/summary.csv")
+    assert [float(row["auc"]) / unit for row in rows] == pytest.approx([1500 * 7 / 3, 7500])
+    columns = ("auc_from", "auc_to", "steps_to_threshold", "seeds_reaching_threshold")
+    assert [[float(row[column]) for column in columns] for row in rows] == [
+        [6000, 9000, 9000, 2],
+        [6000, 9000, 6500, 1],
+    ]
+    assert [row["steps_to_threshold"] for row in csv_rows("report/runs.csv")] == ["", "9000.0", "8000.0", "6500.0"]
+    assert read_study(["."]).paces["HalfCheetah-v4"].threshold / unit == pytest.approx((0 + 4000 * 7 / 3) / 2)
 
 
 def test_without_evaluation_the_training_episodes_are_plotted_and_never_scored(report, drawn):
@@ -177,7 +201,7 @@ def test_without_evaluation_the_training_episodes_are_plotted_and_never_scored(r
     assert panel.lines[0].get_xydata().tolist() == [[7000, 15], [8000, 20], [9000, 35], [10_000, 50]]
     heading, line = stdout.splitlines()[1:3]
     assert heading.endswith("Training return")
-    assert (line.split()[:3], line.split()[-2:]) == (["MBPO", "0", "none"], ["50", "(n=2)"])
+    assert (line.split()[:3], line.split()[-2:]) == (["MBPO", "0", "none"], ["50.0", "(n=2)"])
 
 
 def test_training_episodes_are_not_plotted_beside_an_evaluation(report, drawn):
@@ -208,7 +232,11 @@ def test_names_and_values_stay_text(report):
     assert r"+&lt;script&gt;$\nope{$" in page
     first, second = csv_rows("report/runs.csv")
     assert (first["run"], second["run"]) == ("'=1+1", r"'@\udcff")
-    assert (first["task"], first["notes"], first["score"]) == (f"'-{nasty} (factory)", f"'+{nasty}", "-5.0")
+    assert (first["task"], first["notes"], first["score"]) == (
+        f"'-{nasty} (factory, x={json.dumps(nasty)})",
+        f"'+{nasty}",
+        "-5.0",
+    )
 
 
 @pytest.mark.parametrize(
@@ -219,6 +247,8 @@ def test_names_and_values_stay_text(report):
         ("run empty", "no runs in empty"),
         ("damaged", "No run can be read"),
         ("run --window 0", "whole number of at least 1"),
+        ("run --threshold nan", "is not a return such as 3000"),
+        ("run --threshold HalfCheeta-v4=3", "Did you mean HalfCheetah-v4?"),
         ("run --size 3", "such as 3.3x2.4"),
         ("run --size 300x2", "from 1.5 to 20 inches"),
         ("run --smooth 0", "whole number of at least 1"),

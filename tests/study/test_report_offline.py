@@ -18,7 +18,7 @@ def report(tmp_path, monkeypatch):
     """Reports on `tmp_path` without rendering: (study, page, the lines of each (x title, y title))."""
     lines = {}
 
-    def render(canvas, *legends, credits=()):
+    def render(canvas, *legends):
         for panel in canvas.panels:
             drawn = [(list(line.get_xdata()), list(line.get_ydata())) for line in panel.lines]
             lines[panel.get_xlabel(), panel.get_ylabel()] = drawn
@@ -82,17 +82,17 @@ def test_labels_leave_out_what_the_algorithm_implies_or_ignores(tmp_path, runs, 
 
 
 def test_each_dataset_is_a_task_of_its_own(tmp_path):
-    for index, path in enumerate(["x/a/data.h5", "./x/a/data.h5", "x/b/data.h5", "x/other.h5"]):
-        write_offline_run(tmp_path / str(index), dataset=path, seed=index, data_return=index)
+    for index, path in enumerate(["x/a/data.h5", "./x/a/data.h5", "x/b/data.h5", "x/other.h5", "x/a/data.h5"]):
+        write_offline_run(tmp_path / str(index), dataset=path, seed=index, data_return=index // 4)
     write_run(tmp_path / "online", algo="sac", preset="fast")
     study = read_study([tmp_path])
     assert {task: [(group.label, group.seeds) for group in groups] for task, groups in study.tasks.items()} == {
         "HalfCheetah-v4": [("SAC", 1)],
-        "HalfCheetah-v4 on a/data.h5": [("CQL", 2)],
+        "HalfCheetah-v4 on a/data.h5 of mean return 0": [("CQL", 2)],
+        "HalfCheetah-v4 on a/data.h5 of mean return 1": [("CQL", 1)],
         "HalfCheetah-v4 on b/data.h5": [("CQL", 1)],
         "HalfCheetah-v4 on other.h5": [("CQL", 1)],
     }
-    assert terminal_summary(study).count("The dataset changed between these runs") == 1
 
 
 def test_offline_runs_are_drawn_against_updates_and_beside_their_data(tmp_path, report):

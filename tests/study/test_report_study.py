@@ -4,19 +4,22 @@ import io
 import json
 import shutil
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
 from fake_runs import write_run
 from helpers import TESTS
+from mbpo_tf.callbacks.recording import shared_traits
 from mbpo_tf.config.loading import config_text, load_config
+from mbpo_tf.envs.task import Task
 from mbpo_tf.errors import InputError
 from mbpo_tf.study.report.files import score_arrays
 from mbpo_tf.study.report.groups import read_study
 from mbpo_tf.study.report.scores import aligned
 from mbpo_tf.study.report.ship import published_curves, read_shipped, ship, verdict
 from mbpo_tf.study.report.summaries import phase_seconds
-from mbpo_tf.study.report.tables import census, probability_table, score_table
+from mbpo_tf.study.report.tables import census, findings, probability_table, score_table
 
 
 def labels(tmp_path, *runs):
@@ -32,12 +35,13 @@ def labels(tmp_path, *runs):
         ([{"utd": 20}, {"utd": 5}, {"utd": 0.5}], ["UTD 0.5", "UTD 5", "UTD 20"]),
         ([{"algo": "sac"}, {"algo": "redq"}, {}], ["MBPO", "REDQ", "SAC"]),
         ([{"algo": "sac"}, {"algo": "sac", "utd": 40}, {}], ["MBPO, UTD 40", "SAC, UTD 1", "SAC, UTD 40"]),
-        ([{"preset": "debug", "steps": None}, {"steps": None}], ["debug preset", "paper preset"]),
+        ([{"preset": "fast", "steps": None}, {"steps": None}], ["fast preset", "paper preset"]),
         ([{"steps": 8000}, {}], ["8,000 steps", "10,000 steps"]),
         ([{"overrides": {"agent.actor_utd": 1}}, {}], ["actor UTD 1", "actor UTD tied"]),
+        ([{"overrides": {"env.history": 2}}, {}], ["env.history=1", "env.history=2"]),
         (
-            [{"overrides": {"env.kwargs.x": value}} for value in (1, "1", True, "true")] + [{}],
-            [f"env.kwargs.x={text}" for text in ("1", '"1"', '"true"', "true", "unset")],
+            [{"overrides": {"agent.kwargs.x": value}} for value in (1, "1", True, "true")] + [{}],
+            [f"agent.kwargs.x={text}" for text in ("1", '"1"', '"true"', "true", "unset")],
         ),
     ],
 )
@@ -64,6 +68,38 @@ def test_a_factory_is_not_the_task_that_the_config_names_nor_another_factory(tmp
     }
     tasks = labels(tmp_path / "many", factory("a:f"), factory("a:f", 2), factory("a:g"), factory(None))
     assert list(tasks) == [f"HalfCheetah-v4 (factory{name})" for name in (" a:f", " a:g", "")]
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ({"env.kwargs.ctrl_cost_weight": 0.5}, "ctrl_cost_weight=0.5"),
+        ({"env.wrappers": ["a:B", {"cls": "C", "kwargs": {"n": 5}}]}, "a:B, C n=5"),
+        ({"env.objective": "goals:backwards"}, "objective=goals:backwards"),
+        ({"env.action_repeat": 4}, "action_repeat=4"),
+        ({"eval.max_steps": 100}, "eval.max_steps=100"),
+    ],
+)
+def test_a_changed_task_is_another_task(tmp_path, change, name):
+    changed = f"HalfCheetah-v4 ({name})"
+    runs = [{}, {"overrides": change, "seed": 1}, {"env": "dmc/cheetah-run"}]
+    assert labels(tmp_path, *runs) == {"HalfCheetah-v4": ["MBPO"], changed: ["MBPO"], "dmc/cheetah-run": ["MBPO"]}
+    assert published_curves(changed) == []
+
+
+def test_one_factory_with_other_parameters_makes_another_task(tmp_path):
+    def run(seed, gravity):
+        tasks = [Task(gym.make("Pendulum-v1", g=gravity)) for _ in range(2)]
+        for task in tasks:
+            vars(task.env.unwrapped).update(seed=seed, log=f"logs/{seed}", identity=id(task))
+        tasks[1].trial()
+        record = {"task": "Pendulum-v1", "env_factory": True, "factory": "a:<lambda>", "traits": shared_traits(tasks)}
+        return {"env": None, "seed": seed, "record": record}
+
+    assert labels(tmp_path, run(0, 10), run(1, 10.0), run(2, 1.6)) == {
+        "Pendulum-v1 (factory, PendulumEnv.g=1.6)": ["MBPO"],
+        "Pendulum-v1 (factory, PendulumEnv.g=10)": ["MBPO"],
+    }
 
 
 def test_a_users_model_is_a_setting_of_its_own_however_it_was_given(tmp_path):
@@ -129,7 +165,7 @@ def test_only_whole_finished_runs_count_and_each_seed_once(tmp_path):
     (group,) = study.groups
     assert group.scores == [10, 20]
     assert aligned(group.counted, "env_steps", "eval/return_mean").y.tolist() == [[10] * 5, [20] * 5]
-    assert score_table([group]).rows[0][1:3] == ["2", "15 [too few seeds]"]
+    assert score_table([group]).rows[0][1:3] == ["2", "15.0 [too few seeds]"]
     assert census(study) == (
         "Runs with a score: 2 of 8. Left out: 1 stopped, 1 repeating a seed, 1 failed, 1 with an incomplete log, "
         "1 not evaluated, 1 unreadable."
@@ -156,9 +192,18 @@ def test_the_probability_table_reads_row_beats_column(tmp_path):
         for seed, score in enumerate(scores):
             write_run(tmp_path / f"{utd}-{seed}", score, utd=utd, seed=seed)
     assert probability_table(read_study([tmp_path]).groups).rows == [
-        ["UTD 1", "", "0.00 [no overlap]"],
-        ["UTD 5", "1.00 [no overlap]", ""],
+        ["UTD 1", "", "0.00 (too few seeds)"],
+        ["UTD 5", "1.00 (too few seeds)", ""],
     ]
+
+
+def test_a_fourth_seed_can_show_a_difference(tmp_path):
+    for seed in range(4):
+        for utd in (1, 5):
+            write_run(tmp_path / f"{utd}-{seed}", 100 * utd + seed, utd=utd, seed=seed)
+        groups = read_study([tmp_path]).groups
+        assert findings(groups).startswith("Beyond chance: UTD 5 beats UTD 1." if seed == 3 else "There are too few")
+    assert probability_table(groups).rows == [["UTD 1", "", "0.00 (worse)"], ["UTD 5", "1.00 (better)", ""]]
 
 
 def test_phases_add_up_to_the_total_time(tmp_path):

@@ -16,7 +16,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from mbpo_tf.study.report.groups import Study
+from mbpo_tf.study.report.groups import Group, Study
 from mbpo_tf.study.report.settings import UTD, identity
 
 FORMATS = ("png", "pdf")
@@ -33,6 +33,7 @@ _LOOK = {
     "axes.titlesize": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.formatter.useoffset": False,  # which would print 1000.2 as 0.2
     "axes.grid": True,
     "axes.axisbelow": True,
     "grid.color": "#e8e8e8",
@@ -123,11 +124,13 @@ def time_unit(longest_seconds: float) -> tuple[str, int]:
     return ("h", 3600) if longest_seconds > 3 * 3600 else ("min", 60) if longest_seconds > 180 else ("s", 1)
 
 
-def with_seeds(label: str, counts: Iterable[int]) -> str:
-    """A legend's text, for a line that has these numbers of seeds in the panels."""
+def legend_text(label: str, group: Group, counts: Iterable[int]) -> str:
+    """For a line of the group's preset that has these numbers of seeds in the panels."""
     fewest, most = min(counts := list(counts), default=0), max(counts, default=0)
     seeds = f"{fewest} to {most} seeds" if fewest < most else f"{most} seed{'' if most == 1 else 's'}"
-    return f"{label} ({seeds})" if counts else label
+    preset = f"{group.settings['preset']} preset"
+    details = [preset] * (preset not in label) + [seeds] * bool(counts)
+    return f"{label} ({', '.join(details)})" if details else label
 
 
 def wrapped(text: str, width: int = 44) -> str:
@@ -166,7 +169,7 @@ class Canvas:
         return files
 
     def _hang_legend(self, handles: Mapping[str, Artist], top: float) -> Artist:
-        labels = [wrapped(label) for label in handles]
+        labels = [wrapped(label, 56) for label in handles]
         longest = max(len(line) for label in labels for line in label.splitlines())
         inches_per_column = 0.55 + 0.055 * longest
         columns = max(1, int(self._figure.get_figwidth() / inches_per_column))

@@ -9,13 +9,15 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.patches import Polygon
 from matplotlib.ticker import EngFormatter, NullFormatter
 
 from mbpo_tf.errors import InputError, did_you_mean
-from mbpo_tf.study.report.canvas import Canvas, FigureOptions, Plot, Style, time_unit, with_seeds, wrapped
-from mbpo_tf.study.report.groups import CONFIDENCE, MIN_SEEDS, Group, Study, dataset_returns, mean_band
+from mbpo_tf.study.report.canvas import Canvas, FigureOptions, Plot, Style, legend_text, time_unit, wrapped
+from mbpo_tf.study.report.groups import Group, Study
 from mbpo_tf.study.report.scores import HOLDOUT_METRICS, RETURN, TRAINING_RETURN, aligned
 from mbpo_tf.study.report.ship import published_curves
+from mbpo_tf.study.report.statistics import CONFIDENCE, MIN_SEEDS, mean_band
 
 MAX_BANDS = 12
 _UNFINISHED: dict[str, Any] = {"linestyle": ":", "linewidth": 1.2, "marker": "x", "markersize": 5}
@@ -141,9 +143,9 @@ def draw_curves(figure: CurveFigure, study: Study, styles: Mapping[str, Style], 
         panel.set(title=wrapped(options.text(task)), xlabel=options.text(x.title), ylabel=options.text(y.title))
         drawing.add_panel(panel, task, study.tasks[task], x, y)
         _format_axes(panel, y)
-    remarks = " ".join(drawing.remarks)
-    files = canvas.render(drawing.setting_handles(), drawing.other_handles, credits=[remarks, *drawing.credits])
-    return Plot(figure.name, figure.title, figure.about, files, drawing.points)
+    files = canvas.render(drawing.setting_handles(study), drawing.other_handles)
+    caption = " ".join([figure.about, *drawing.remarks, *drawing.credits]).strip()
+    return Plot(figure.name, figure.title, caption, files, drawing.points)
 
 
 def _shows(groups: Sequence[Group], x: Axis, y: Axis) -> bool:
@@ -153,7 +155,7 @@ def _shows(groups: Sequence[Group], x: Axis, y: Axis) -> bool:
 
 
 class _Drawing:
-    """Draws panels, and gathers the plotted numbers and what the legend and the notes below it must say."""
+    """Draws panels, and gathers the plotted numbers and what the legend and the caption must say."""
 
     def __init__(self, styles: Mapping[str, Style], options: FigureOptions) -> None:
         self._styles, self._options = styles, options
@@ -165,9 +167,13 @@ class _Drawing:
         self.credits: dict[str, None] = {}
         self.remarks: dict[str, None] = {}
 
-    def setting_handles(self) -> dict[str, Artist]:
-        drawn = {label: style for label, style in self._styles.items() if label in self._seeds}
-        return {with_seeds(label, self._seeds[label]): Line2D([], [], **style.line()) for label, style in drawn.items()}
+    def setting_handles(self, study: Study) -> dict[str, Artist]:
+        groups = {group.label: group for group in study.groups}
+        return {
+            legend_text(label, groups[label], self._seeds[label]): Line2D([], [], **style.line())
+            for label, style in self._styles.items()
+            if label in self._seeds
+        }
 
     def add_panel(self, panel: Axes, task: str, groups: Sequence[Group], x: Axis, y: Axis) -> None:
         self._place = {"task": task, "x_axis": x.title, "y_axis": y.title}
@@ -182,11 +188,10 @@ class _Drawing:
                     self._record(group.label, f"unfinished seed {run.config.seed}", xs, own.y[0], seeds=1)
         if self._options.smoothing > 1:
             self.remarks[f"Each seed is smoothed by a trailing mean of {self._options.smoothing} points."] = None
-        if y.key in (RETURN, TRAINING_RETURN):
-            for level in dataset_returns(groups):
-                panel.axhline(level, **_DATASET)
-                self._add_handle("dataset's mean return", _DATASET)
-                self._record("dataset", "mean return", [None], [level])
+        if y.key in (RETURN, TRAINING_RETURN) and (level := groups[0].runs[0].dataset_return) is not None:
+            panel.axhline(level, **_DATASET)
+            self._add_handle("dataset's mean return", _DATASET)
+            self._record("dataset", "mean return", [None], [level])
         if x is _STEPS and y.key == RETURN:
             self._add_published(panel, task, max(run.last_step for group in groups for run in group.runs))
 
@@ -201,8 +206,11 @@ class _Drawing:
         self.remarks["Lines are means over the finished seeds."] = None
         band = mean_band(curves.y) if with_band else None
         if band:
-            panel.fill_between(xs, *band, color=style.color, alpha=0.13, linewidth=0)
-            self.remarks[f"Bands are {CONFIDENCE:.0%} bootstrap confidence intervals of the mean."] = None
+            # The axis fits the seeds, since the band of a few can be wide enough to flatten every curve.
+            panel.update_datalim([(xs[0], curves.y.min()), (xs[0], curves.y.max())])
+            outline = np.column_stack([[*xs, *xs[::-1]], [*band[0], *band[1][::-1]]])
+            panel.add_artist(Polygon(outline, color=style.color, alpha=0.13, linewidth=0))
+            self.remarks[f"Bands are {CONFIDENCE:.0%} confidence intervals of the mean."] = None
         elif with_band:
             self.remarks[f"A line of fewer than {MIN_SEEDS} seeds has no band."] = None
         else:

@@ -2,10 +2,12 @@
 
 import csv
 import io
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,12 @@ from mbpo_tf.errors import InputError, did_you_mean
 from mbpo_tf.storage import atomic_write, write_text
 from mbpo_tf.study.report.canvas import FigureOptions, Plot, report_look, setting_styles
 from mbpo_tf.study.report.curves import DIAGNOSTIC_FIGURES, RETURN_FIGURES, draw_curves, metric_figure
-from mbpo_tf.study.report.groups import Estimate, Study, comparisons, dataset_returns, read_study, relabel
+from mbpo_tf.study.report.groups import Group, Study, Thresholds, comparisons, read_study, relabel
+from mbpo_tf.study.report.pace import Pace
 from mbpo_tf.study.report.page import page
 from mbpo_tf.study.report.settings import printable, value_text
 from mbpo_tf.study.report.ship import ShippedSeeds, read_shipped, verdict
+from mbpo_tf.study.report.statistics import Estimate
 from mbpo_tf.study.report.summaries import draw_phases, draw_utd
 
 PAGE = "index.html"
@@ -30,8 +34,9 @@ def write_report(
     out: Path,
     window: int | None = None,
     options: FigureOptions | None = None,
+    thresholds: Thresholds | None = None,
 ) -> Study:
-    study, shipped = read_study(folders, window), read_shipped()
+    study, shipped = read_study(folders, window, thresholds), read_shipped()
     plots, scores = _draw(study, options or FigureOptions()), score_arrays(study)
     data = {
         "summary.csv": summary_csv(study),
@@ -107,8 +112,9 @@ def summary_csv(study: Study) -> bytes:
         {
             "task": task,
             "dataset": printable(group.runs[0].config.dataset.path or ""),
-            "dataset_return": next(iter(dataset_returns([group])), None),
+            "dataset_return": group.runs[0].dataset_return,
             "setting": group.label,
+            "preset": group.settings["preset"],
             **{printable(key): _setting_cell(group.settings, key) for key in study.keys},
             "offline_updates": group.settings["offline_updates"],
             "steps": group.settings["steps"],
@@ -117,6 +123,7 @@ def summary_csv(study: Study) -> bytes:
             "runs_left_out": len(group.runs) - group.seeds,
             **_estimate_cells("mean", group.mean),
             **_estimate_cells("iqm", group.interquartile_mean),
+            **_pace_cells(group, study.paces[task]),
         }
         for task, groups in study.tasks.items()
         for group in groups
@@ -137,6 +144,8 @@ def runs_csv(study: Study, shipped: Sequence[ShippedSeeds]) -> bytes:
             "last_step": run.last_step,
             "steps": run.config.steps,
             "score": run.score,
+            "auc": study.paces[run.task].area(run),
+            "steps_to_threshold": _finite(study.paces[run.task].steps_to_threshold(run)),
             "shipped_seeds": verdict(run, shipped),
             "notes": " ".join(run.notes),
         }
@@ -149,11 +158,26 @@ def runs_csv(study: Study, shipped: Sequence[ShippedSeeds]) -> bytes:
 
 def comparisons_csv(study: Study) -> bytes:
     rows = (
-        {"task": task, "setting": first.label, "against": second.label, **_estimate_cells("probability", chance)}
+        {"task": task, "setting": first.label, "against": second.label, **vars(result)}
         for task, groups in study.tasks.items()
-        for first, second, chance in comparisons(groups)
+        for first, second, result in comparisons(groups)
     )
-    return _csv(["task", "setting", "against", *_estimate_cells("probability", None)], rows)
+    return _csv(["task", "setting", "against", "probability", "p_value", "verdict"], rows)
+
+
+def _pace_cells(group: Group, pace: Pace) -> dict[str, float | None]:
+    steps = group.steps_to_threshold(pace)
+    return _estimate_cells("auc", group.area(pace)) | {
+        "auc_from": pace.start,
+        "auc_to": pace.end,
+        "threshold": pace.threshold,
+        "steps_to_threshold": _finite(median(steps)) if steps else None,
+        "seeds_reaching_threshold": sum(map(math.isfinite, steps)) if steps else None,
+    }
+
+
+def _finite(value: float | None) -> float | None:
+    return None if value == math.inf else value
 
 
 def _setting_cell(settings: Mapping[str, Any], key: str) -> object:

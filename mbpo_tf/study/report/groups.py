@@ -1,30 +1,20 @@
-"""Runs into groups, the seeds of one setting on one task, and the estimates over those seeds."""
+"""Runs into groups: the seeds of one setting on one task."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
-from itertools import permutations
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
 
-import numpy as np
-from scipy import stats
-
-from mbpo_tf.errors import InputError
+from mbpo_tf.errors import InputError, did_you_mean
+from mbpo_tf.study.report.pace import Pace
 from mbpo_tf.study.report.scores import ScoredRun, read_scored_runs
 from mbpo_tf.study.report.settings import Settings, identity, labels, varied_keys
+from mbpo_tf.study.report.statistics import Comparison, Estimate, compare, mean
 from mbpo_tf.study.runs import Run
 
-CONFIDENCE = 0.95
-MIN_SEEDS = 3
-RESAMPLES = 10_000
-CURVE_RESAMPLES = 1000  # a band is only looked at, and there is one interval per step
-
-
-@dataclass(frozen=True)
-class Estimate:
-    value: float
-    interval: tuple[float, float] | None
-    """None with fewer than `MIN_SEEDS` seeds."""
+Thresholds = Mapping[str | None, float]
+"""By task, with None for all others."""
 
 
 @dataclass
@@ -48,6 +38,10 @@ class Group:
     def seeds(self) -> int:
         return sum(not run.is_left_out for run in self.runs)
 
+    @property
+    def scored(self) -> list[ScoredRun]:
+        return [run for run in self.runs if run.score is not None]
+
     @cached_property
     def scores(self) -> list[float]:
         """In order of the seeds."""
@@ -55,11 +49,17 @@ class Group:
 
     @cached_property
     def mean(self) -> Estimate | None:
-        return mean(self.scores) if self.scores else None
+        return mean(self.scores)
 
     @cached_property
     def interquartile_mean(self) -> Estimate | None:
-        return interquartile_mean(self.scores) if self.scores else None
+        return mean(self.scores, trimmed_share=0.25)
+
+    def area(self, pace: Pace) -> Estimate | None:
+        return mean([area for area in map(pace.area, self.runs) if area is not None])
+
+    def steps_to_threshold(self, pace: Pace) -> list[float]:
+        return [steps for steps in map(pace.steps_to_threshold, self.runs) if steps is not None]
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,7 @@ class Study:
     keys: list[str]
     """The config keys that differ between settings."""
     unreadable: list[Run]
+    paces: dict[str, Pace]
 
     @property
     def groups(self) -> list[Group]:
@@ -79,7 +80,9 @@ class Study:
         return [run for group in self.groups for run in group.runs]
 
 
-def read_study(folders: Iterable[str | os.PathLike[str]], window: int | None = None) -> Study:
+def read_study(
+    folders: Iterable[str | os.PathLike[str]], window: int | None = None, thresholds: Thresholds | None = None
+) -> Study:
     runs, unreadable = read_scored_runs(folders, window)
     if not runs:
         raise InputError(f"No run can be read. {unreadable[0].path}: {unreadable[0].message}")
@@ -93,7 +96,15 @@ def read_study(folders: Iterable[str | os.PathLike[str]], window: int | None = N
     for (task, name), seeds in by_setting.items():
         _flag_repeats(seeds)
         tasks.setdefault(task, []).append(Group(name, seeds))
-    return Study(tasks, keys, unreadable)
+    thresholds = thresholds or {}
+    for task in filter(None, thresholds.keys() - tasks.keys()):
+        hint = did_you_mean(task, tasks, otherwise=f"The tasks are {list(tasks)}.")
+        raise InputError(f"--threshold names the task {task!r}, which no run has. {hint}")
+    paces = {
+        task: Pace([group.scored for group in groups], thresholds.get(task, thresholds.get(None)))
+        for task, groups in tasks.items()
+    }
+    return Study(tasks, keys, unreadable, paces)
 
 
 def relabel(study: Study, names: Mapping[str, str]) -> None:
@@ -104,16 +115,14 @@ def relabel(study: Study, names: Mapping[str, str]) -> None:
         group.label = renamed[group.label]
 
 
-def comparisons(groups: Iterable[Group]) -> Iterator[tuple[Group, Group, Estimate]]:
-    """For each ordered pair with scores, the probability that the first beats the second."""
-    for first, second in permutations((group for group in groups if group.scores), 2):
-        yield first, second, probability_of_beating(first.scores, second.scores)
-
-
-def dataset_returns(groups: Iterable[Group]) -> list[float]:
-    """The mean return of a task's dataset. There are several only if the data changed between runs."""
-    returns = (run.dataset_return for group in groups for run in group.runs)
-    return sorted({round(value, 6) for value in returns if value is not None})
+def comparisons(groups: Iterable[Group]) -> Iterator[tuple[Group, Group, Comparison]]:
+    """For each ordered pair with scores, whether the first beats the second."""
+    pairs = list(combinations((group for group in groups if group.scores), 2))
+    results = compare([(first.scores, second.scores) for first, second in pairs])
+    for (first, second), result in zip(pairs, results, strict=True):
+        verdict = {"better": "worse", "worse": "better"}.get(result.verdict, result.verdict)
+        yield first, second, result
+        yield second, first, replace(result, probability=1 - result.probability, verdict=verdict)
 
 
 def _flag_repeats(runs: list[ScoredRun]) -> None:
@@ -123,61 +132,3 @@ def _flag_repeats(runs: list[ScoredRun]) -> None:
         if first is not run:
             run.is_repeat = True
             run.notes.append(f"It repeats seed {run.config.seed} of {first.name}, and is not counted.")
-
-
-def mean(scores: Sequence[float]) -> Estimate:
-    return _estimate(np.mean, scores)
-
-
-def interquartile_mean(scores: Sequence[float]) -> Estimate:
-    """As in rliable: the mean without the floor(n / 4) lowest and highest scores."""
-    return _estimate(partial(stats.trim_mean, proportiontocut=0.25), scores)
-
-
-def probability_of_beating(first: Sequence[float], second: Sequence[float]) -> Estimate:
-    """The chance that a run of `first` scores above a run of `second`. A tie counts half."""
-    # Only the order matters, and the many pairs of a large grid share few orders.
-    rank = {score: index for index, score in enumerate(sorted({*first, *second}))}
-    return _probability_from_ranks(*(tuple(sorted(rank[score] for score in side)) for side in (first, second)))
-
-
-def mean_band(curves: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """The interval of the mean at each step of [seeds, steps]."""
-    return _interval(np.mean, [curves], CURVE_RESAMPLES) if len(curves) >= MIN_SEEDS else None
-
-
-@lru_cache(maxsize=4096)
-def _probability_from_ranks(first: tuple[int, ...], second: tuple[int, ...]) -> Estimate:
-    return _estimate(_share_of_wins, first, second)
-
-
-def _share_of_wins(first: np.ndarray, second: np.ndarray, axis: int) -> np.ndarray:
-    signs = np.sign(np.moveaxis(first, axis, -1)[..., :, None] - np.moveaxis(second, axis, -1)[..., None, :])
-    return (signs.mean(axis=(-2, -1)) + 1) / 2
-
-
-def _estimate(statistic: Callable[..., np.ndarray], *samples: Sequence[float]) -> Estimate:
-    # Sorted, so that an interval does not depend on the order in which the runs were found.
-    arrays = [np.sort(np.asarray(sample, np.float64)) for sample in samples]
-    value = float(statistic(*arrays, axis=0))
-    if min(map(len, arrays)) < MIN_SEEDS:
-        return Estimate(value, None)
-    low, high = _interval(statistic, arrays, RESAMPLES)
-    return Estimate(value, (float(low), float(high)))
-
-
-def _interval(
-    statistic: Callable[..., np.ndarray], samples: Sequence[np.ndarray], resamples: int
-) -> tuple[np.ndarray, np.ndarray]:
-    # Percentiles, because SciPy's default, BCa, is undefined when all seeds score alike.
-    result = stats.bootstrap(
-        samples,
-        statistic,
-        n_resamples=resamples,
-        batch=1000,
-        vectorized=True,
-        confidence_level=CONFIDENCE,
-        method="percentile",
-        rng=np.random.default_rng(0),
-    )
-    return result.confidence_interval.low, result.confidence_interval.high

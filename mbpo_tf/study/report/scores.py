@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path, PurePath
+from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from mbpo_tf.errors import InputError
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.metrics import position_of
 from mbpo_tf.study.report.settings import Settings, printable, settings_of, with_shared_presets
+from mbpo_tf.study.report.tasks import has_task, task_names
 from mbpo_tf.study.runs import Run, find_runs, read_run
 
 RETURN = "eval/return_mean"
@@ -38,7 +39,6 @@ class ScoredRun(Run):
 
     config: Config
     task: str
-    """With its dataset or factory, if any, since scores on different ones do not compare."""
     window: int
     """The score covers this many final real steps, or offline updates if the run takes no real step."""
     notes: list[str] = field(default_factory=list)
@@ -51,19 +51,12 @@ class ScoredRun(Run):
 
     @property
     def has_task(self) -> bool:
-        """False if it had only data, and so no return to log."""
-        return _has_task(self, self.config)
+        return has_task(self, self.config)
 
     @property
     def is_unevaluated(self) -> bool:
         """Whether the returns of its training episodes are all that it has to show."""
         return not self.returns and bool(self.series(TRAINING_RETURN))
-
-    @property
-    def dataset_return(self) -> float | None:
-        facts = self.record.get("dataset")
-        value = facts.get("mean_return") if isinstance(facts, dict) else None
-        return value if isinstance(value, int | float) and math.isfinite(value) else None
 
     @cached_property
     def settings(self) -> Settings:
@@ -192,38 +185,11 @@ def read_scored_runs(
     configs = with_shared_presets([run.config for run in readable if run.config])
     runs = [
         ScoredRun(**vars(replace(run, config=config)), task=task, window=_window(config, window))
-        for run, config, task in zip(readable, configs, _task_names(readable, configs), strict=True)
+        for run, config, task in zip(readable, configs, task_names(readable, configs), strict=True)
     ]
     for run in runs:
         run.notes += _notes(run)
     return runs, [run for run in found_runs if run.config is None]
-
-
-def _has_task(run: Run, config: Config) -> bool:
-    return config.env.id is not None or not config.dataset.path or bool(run.record.get("env_factory"))
-
-
-def _task_names(runs: Sequence[Run], configs: Sequence[Config]) -> Iterable[str]:
-    datasets = {PurePath(config.dataset.path) for config in configs if config.dataset.path}
-    factories = {(run.record.get("task"), run.record.get("factory")) for run in runs if run.record.get("env_factory")}
-    for run, config in zip(runs, configs, strict=True):
-        task, name, factory = config.env.id, run.record.get("task"), run.record.get("factory")
-        # A factory may wrap a known task in any way, so its runs never pool with that task's or another factory's.
-        if task is None or run.record.get("env_factory"):
-            has_rivals = any(other == name for other, _ in factories - {(name, factory)})
-            task = f"{name or task or 'unnamed'} (factory{f' {factory}' if factory and has_rivals else ''})"
-        if config.dataset.path:
-            dataset = _short_name(PurePath(config.dataset.path), datasets)
-            task = f"{task} on {dataset}" if _has_task(run, config) else f"{dataset} (no task)"
-        yield printable(task)
-
-
-def _short_name(path: PurePath, paths: set[PurePath]) -> str:
-    """As little of the path's end as tells it from the others."""
-    for count in range(1, len(path.parts)):
-        if all(other.parts[-count:] != path.parts[-count:] for other in paths - {path}):
-            return str(PurePath(*path.parts[-count:]))
-    return str(path)
 
 
 def _notes(run: ScoredRun) -> Iterable[str]:

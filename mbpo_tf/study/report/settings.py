@@ -41,28 +41,28 @@ def with_shared_presets(configs: Sequence[Config]) -> list[Config]:
         own = [config for config in configs if config.algo == algo]
         tasks = {(config.env.id, config.cql.online) for config in own}
         recipes = {
-            preset: [{**_recipe(env, algo, preset, online), "preset": None} for env, online in tasks]
+            preset: [{**recipe(env, algo, preset, online), "preset": None} for env, online in tasks]
             for preset in sorted({config.preset for config in own})
         }
-        for preset, recipe in recipes.items():
-            names[algo, preset] = next(name for name, other in recipes.items() if other == recipe)
+        for preset, values in recipes.items():
+            names[algo, preset] = next(name for name, other in recipes.items() if other == values)
     return [config.model_copy(update={"preset": names[config.algo, config.preset]}) for config in configs]
 
 
 def varied_keys(runs: Sequence[tuple[str, Config, Settings]]) -> list[str]:
     """The keys that tell the runs' settings apart, less those that follow from task, algo and preset."""
     settings = [each for _, _, each in runs]
-    recipes = [_recipe(config.env.id, config.algo, config.preset, config.cql.online) for _, config, _ in runs]
+    recipes = [recipe(config.env.id, config.algo, config.preset, config.cql.online) for _, config, _ in runs]
 
     def is_varied(key: str) -> bool:
         values = [identity(each, [key]) for each in settings]
         read = {(run[0], value) for run, value in zip(runs, values, strict=True) if is_read(key, run[1].algo)}
-        if key in ("steps", "offline_updates") or key.startswith(("env.", "dataset.")):
+        if key in ("steps", "offline_updates", "eval.max_steps") or key.startswith(("env.", "dataset.")):
             # Giving each task its own length and arguments still makes one setting.
             differs = len(read) > len({task for task, _ in read})
         else:
             differs = len({value for _, value in read}) > 1
-        return differs and (key in _RECIPE or values != [identity(recipe, [key]) for recipe in recipes])
+        return differs and (key in _RECIPE or values != [identity(each, [key]) for each in recipes])
 
     keys = dict.fromkeys([*_RECIPE, UTD, *(key for each in settings for key in each)])
     return list(filter(is_varied, keys))
@@ -134,5 +134,5 @@ def _is_number(value: object) -> bool:
 
 
 @cache
-def _recipe(env: str | None, algo: str, preset: str, online: bool) -> Settings:
+def recipe(env: str | None, algo: str, preset: str, online: bool) -> Settings:
     return settings_of(load_config(overrides={"cql.online": online}, env=env, algo=algo, preset=preset))

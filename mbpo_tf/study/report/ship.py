@@ -20,9 +20,9 @@ from mbpo_tf.config.readers import is_read
 from mbpo_tf.config.schema import Config
 from mbpo_tf.errors import BAD_INPUT, InputError
 from mbpo_tf.storage import write_text
-from mbpo_tf.study.report.groups import MIN_SEEDS
 from mbpo_tf.study.report.scores import ScoredRun, read_scored_runs
 from mbpo_tf.study.report.settings import MAX_LABEL_KEYS, identity, printable, settings_of, value_text
+from mbpo_tf.study.report.statistics import MIN_SEEDS
 
 SHIPPED_FILE = Path(__file__).with_name("shipped_seeds.json")
 DECIMALS = 1
@@ -48,7 +48,7 @@ class PublishedCurve:
 
 
 def published_curves(task: str) -> list[PublishedCurve]:
-    """Those of any version of a task such as `Hopper-v5`. A factory's task, or one on a dataset, has none."""
+    """Those of any version of a task such as `Hopper-v5`. A changed task, or one on a dataset, has none."""
     return [curve for curve in _all_curves() if _family(curve.task) == _family(task)]
 
 
@@ -134,7 +134,7 @@ def ship(
         if run.score is None:
             raise InputError(f"{run.name} has not finished with an evaluation. Finish it, or leave it out.")
         if run.task != run.config.env.id:
-            raise InputError(f"{run.name} ran on an environment factory, which users do not have. Leave it out.")
+            raise InputError(f"{run.name} ran on {run.task}, which is not the stock task. Leave it out.")
         seeds = next((seeds for seeds in shipped if seeds.is_for(run)), None)
         if seeds is None:
             seeds = ShippedSeeds(run.task, {key: value for key, value in run.settings.items() if key != "steps"}, {})

@@ -16,13 +16,14 @@ from mbpo_tf.study.report.canvas import (
     Plot,
     Style,
     distinct_colors,
+    legend_text,
     time_unit,
-    with_seeds,
     wrapped,
 )
-from mbpo_tf.study.report.groups import CONFIDENCE, MIN_SEEDS, Group, Study
+from mbpo_tf.study.report.groups import Group, Study
 from mbpo_tf.study.report.scores import ScoredRun
 from mbpo_tf.study.report.settings import UTD, labels
+from mbpo_tf.study.report.statistics import CONFIDENCE, MIN_SEEDS
 
 _LINE_COLOR = "#444444"
 _SUMS = ("times/epoch", "times/total", "times/cpu_total")
@@ -57,13 +58,12 @@ def draw_utd(study: Study, styles: Mapping[str, Style], options: FigureOptions) 
             # Lines are moved a little apart, so that their intervals do not cover each other.
             shift = (ratios[-1] / ratios[0]) ** (0.05 * (index - (len(lines) - 1) / 2) / len(lines))
             seeds = [len(group.scores) for each in tasks.values() for group in each if line_of[group.label] == line]
-            handles[with_seeds(options.text(line), seeds)] = _draw_line(panel, members, styles, shift)
-    note = (
-        f"Large markers are means, small dots are seeds, and bars are {CONFIDENCE:.0%} bootstrap confidence "
-        f"intervals of the mean, given {MIN_SEEDS} seeds or more."
+            handles[legend_text(options.text(line), members[0], seeds)] = _draw_line(panel, members, styles, shift)
+    caption = (
+        f"Large markers are means, small dots are seeds, and bars are {CONFIDENCE:.0%} confidence "
+        f"intervals of the mean, given {MIN_SEEDS} seeds or more. Lines are moved slightly apart."
     )
-    caption = "Lines are moved slightly sideways to keep them apart."
-    return Plot(name, title, caption, canvas.render(handles, credits=[note]), points)
+    return Plot(name, title, caption, canvas.render(handles), points)
 
 
 def _utd_points(task: str, group: Group) -> list[dict[str, Any]]:
@@ -71,7 +71,7 @@ def _utd_points(task: str, group: Group) -> list[dict[str, Any]]:
     place = {"task": task, "setting": group.label, "utd": group.settings[UTD]}
     low, high = group.mean.interval or (None, None)
     mean = {"point": "mean", "seeds": len(group.scores), "score": group.mean.value, "low": low, "high": high}
-    seeds = [{"point": f"seed {run.config.seed}", "score": run.score} for run in group.runs if run.score is not None]
+    seeds: list[dict[str, Any]] = [{"point": f"seed {run.config.seed}", "score": run.score} for run in group.scored]
     return [place | point for point in (mean, *seeds)]
 
 
@@ -86,8 +86,8 @@ def _draw_line(panel: Axes, groups: Sequence[Group], styles: Mapping[str, Style]
         style, x = styles[group.label], group.settings[UTD] * shift
         assert group.mean is not None
         if group.mean.interval:
-            panel.vlines(x, *group.mean.interval, color=style.color, linewidth=1.2)
-        panel.plot([x] * len(group.scores), group.scores, ".", color=style.color, alpha=0.6)
+            panel.vlines(x, *group.mean.interval, color=style.color, linewidth=1.2, alpha=0.4)
+        panel.plot([x] * len(group.scores), group.scores, ".", color=style.color, markersize=6)
         panel.plot(x, group.mean.value, markersize=6, markeredgewidth=1.3, zorder=4, **style.line())
         points.append((x, group.mean.value))
     first = styles[groups[0].label]
@@ -148,6 +148,7 @@ def draw_phases(study: Study, options: FigureOptions) -> Plot:
 
 def _bar(group: Group) -> _Bar:
     if group.counted:
-        return _Bar(group.label, wrapped(with_seeds(group.label, [len(group.counted)])), phase_seconds(group.counted))
+        text = legend_text(group.label, group, [len(group.counted)])
+        return _Bar(group.label, wrapped(text), phase_seconds(group.counted))
     longest = max(group.runs, key=lambda run: run.last_position)
     return _Bar(group.label, wrapped(f"{group.label} (unfinished, {longest.where})"), phase_seconds([longest]))

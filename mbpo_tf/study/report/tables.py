@@ -1,24 +1,32 @@
 """The report's tables as plain text cells, for the page and the terminal."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median
 
-from mbpo_tf.study.report.groups import CONFIDENCE, Estimate, Group, Study, comparisons, dataset_returns
+from mbpo_tf.runs.metrics import readable
+from mbpo_tf.study.report.groups import Group, Study, comparisons
+from mbpo_tf.study.report.pace import Pace
 from mbpo_tf.study.report.scores import HOLDOUT_METRICS, TRAINING_RETURN, ScoredRun, last_phase
 from mbpo_tf.study.report.settings import printable, value_text
 from mbpo_tf.study.report.ship import PublishedCurve, ShippedSeeds, verdict
+from mbpo_tf.study.report.statistics import CONFIDENCE, Estimate
+
+MAX_COMPARED = 12
+MAX_FINDINGS = 6
+_LEVEL = f"[{CONFIDENCE:.0%} interval]"
 
 
 @dataclass(frozen=True)
 class Table:
     header: list[str]
     rows: list[list[str]]
+    note: str = ""
 
 
 def score_table(groups: Sequence[Group]) -> Table:
-    level = f"[{CONFIDENCE:.0%} interval]"
     rows = [
         [
             group.label,
@@ -30,19 +38,22 @@ def score_table(groups: Sequence[Group]) -> Table:
         ]
         for group in groups
     ]
-    header = ["Setting", "Seeds", f"Mean {level}", f"IQM {level}", "Final window", "Left out"]
+    header = ["Setting", "Seeds", f"Mean {_LEVEL}", f"IQM {_LEVEL}", "Final window", "Left out"]
     if any(run.is_unevaluated for group in groups for run in group.counted):
         header.append("Training return")
         for row, group in zip(rows, groups, strict=True):
             seeds = sum(bool(run.final(TRAINING_RETURN)) for run in group.counted)
             row.append(f"{_final_mean(group, TRAINING_RETURN)} (n={seeds})")
-    return Table(header, rows)
+    lengths = {(group.settings["offline_updates"], group.settings["steps"]) for group in groups}
+    return Table(
+        header, rows, "These settings differ in length, and each is scored at its own end." * (len(lengths) > 1)
+    )
 
 
 def _final_mean(group: Group, key: str) -> str:
     """Over the final window, and then over the seeds."""
     means = [fmean(values) for run in group.counted if (values := run.final(key))]
-    return _number(fmean(means)) if means else "none"
+    return readable(fmean(means)) if means else "none"
 
 
 def holdout_table(groups: Sequence[Group]) -> Table:
@@ -57,34 +68,74 @@ def holdout_table(groups: Sequence[Group]) -> Table:
         ]
         for group in groups
     ]
-    return Table(["Setting", "Seeds", *HOLDOUT_METRICS.values(), "Final window", "Left out"], rows)
+    note = "Without a task there is no return. These show fit and divergence, and rank nothing."
+    return Table(["Setting", "Seeds", *HOLDOUT_METRICS.values(), "Final window", "Left out"], rows, note)
 
 
 def dataset_note(groups: Sequence[Group]) -> str:
     """Of one task's groups. Empty if they have no dataset."""
-    returns = dataset_returns(groups)
-    if len(returns) > 1:
-        listed = ", ".join(f"{value:g}" for value in returns)
-        return f"The dataset changed between these runs, so they may not compare. Its mean returns were {listed}."
-    return f"The dataset's mean return is {_number(returns[0])}." if returns else ""
+    level = groups[0].runs[0].dataset_return
+    return "" if level is None else f"The dataset's mean return is {readable(level)}."
+
+
+def pace_table(groups: Sequence[Group], pace: Pace) -> Table:
+    target = "a threshold" if pace.threshold is None else readable(pace.threshold)
+    header = ["Setting", f"Area under the curve {_LEVEL}", f"{pace.unit.title()} to {target}"]
+    rows = [[group.label, _score(group.area(pace)), _steps(group.steps_to_threshold(pace))] for group in groups]
+    area = (
+        f"The area is the mean return between {pace.start:,} and {pace.end:,} {pace.unit}, which all runs cover."
+        if pace.start < pace.end
+        else "There is no area, as the runs' evaluations share no span."
+    )
+    steps = (
+        "No setting ends above the lowest start, so there is no threshold unless --threshold gives one."
+        if pace.threshold is None
+        else f"The {pace.unit} are the seeds' median, at each one's first evaluation that reaches the threshold."
+    )
+    return Table(header, rows, f"{area} {steps}")
+
+
+def _steps(steps: Sequence[float]) -> str:
+    if not steps:
+        return "none"
+    middle = f"{median(steps):,.0f}" if math.isfinite(median(steps)) else "not reached"
+    return f"{middle} ({sum(map(math.isfinite, steps))} of {len(steps)} seeds)"
+
+
+def findings(groups: Sequence[Group]) -> str:
+    """What one task's scores support."""
+    results = list(comparisons(groups))
+    wins = [f"{first.label} beats {second.label}" for first, second, result in results if result.verdict == "better"]
+    if wins:
+        listed = "; ".join(wins) if len(wins) <= MAX_FINDINGS else f"{len(wins)} pairs differ, as comparisons.csv lists"
+        return f"Beyond chance: {listed}."
+    if all(result.verdict == "too few seeds" for _, _, result in results):
+        return "There are too few seeds to show that any setting beats another. That takes 4 or more of each."
+    return "No setting beats another by more than chance could give."
 
 
 def probability_table(groups: Sequence[Group]) -> Table:
-    cells = {(first.label, second.label): _chance(chance) for first, second, chance in comparisons(groups)}
-    labels = [group.label for group in groups]
+    cells = {
+        (first.label, second.label): f"{result.probability:.2f} ({result.verdict})"
+        for first, second, result in comparisons(groups)
+    }
+    highest = sorted(groups, key=lambda group: -fmean(group.scores))[:MAX_COMPARED]
+    labels = [group.label for group in (groups if len(groups) <= MAX_COMPARED else highest)]
     rows = [[row, *(cells.get((row, column), "") for column in labels)] for row in labels]
-    return Table(["Row beats column", *labels], rows)
+    note = f"These are the {MAX_COMPARED} settings of highest mean. comparisons.csv has every pair."
+    return Table(["Row beats column", *labels], rows, note * (len(groups) > MAX_COMPARED))
 
 
-def published_table(curves: Sequence[PublishedCurve], last_step: int) -> Table:
-    """Each curve's last figure up to `last_step`, or else its first."""
-    rows = []
+def published_table(curves: Sequence[PublishedCurve], groups: Sequence[Group]) -> Table:
+    """Each curve's last figure up to the end of the runs, or else its first."""
+    rows, last_step = [], max(run.last_step for group in groups for run in group.runs)
     for curve in curves:
         index = max(sum(step <= last_step for step in curve.steps) - 1, 0)
         figure = f"{curve.mean[index]:,} ± {curve.std[index]:,}"
         is_drawn = "yes" if curve.steps[0] <= last_step else "no: it starts after these runs end"
         rows.append([curve.method, curve.task, f"{curve.steps[index]:,}", figure, is_drawn])
-    return Table(["Method", "Task version", "Real steps", "Return ± std", "Drawn"], rows)
+    credits = " ".join(dict.fromkeys(curve.credit for curve in curves))
+    return Table(["Method", "Task version", "Real steps", "Return ± std", "Drawn"], rows, credits)
 
 
 def run_table(groups: Sequence[Group], shipped: Sequence[ShippedSeeds]) -> Table:
@@ -95,8 +146,8 @@ def run_table(groups: Sequence[Group], shipped: Sequence[ShippedSeeds]) -> Table
             str(run.config.seed),
             printable(run.status),
             _progress(run),
-            _number(run.returns[max(run.returns)]) if run.returns else "none",
-            "none" if run.score is None else _number(run.score),
+            readable(run.returns[max(run.returns)]) if run.returns else "none",
+            "none" if run.score is None else readable(run.score),
             verdict(run, shipped),
             " ".join(run.notes),
         ]
@@ -134,34 +185,27 @@ def census(study: Study) -> str:
 def terminal_summary(study: Study) -> str:
     lines = []
     for task, groups in study.tasks.items():
-        has_task = groups[0].runs[0].has_task
-        table, columns = (score_table(groups), (0, 1, 2, 4, 6)) if has_task else (holdout_table(groups), range(6))
-        rows = [[cell for index, cell in enumerate(row) if index in columns] for row in (table.header, *table.rows)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines += [task, *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)]
-        if note := dataset_note(groups):
-            lines.append(f"  {note}")
+        has_task, scored = groups[0].runs[0].has_task, [group for group in groups if group.scores]
+        notes = (
+            _columns(score_table(groups), (0, 1, 2, 4, 6)) if has_task else _columns(holdout_table(groups), range(6))
+        )
+        notes += _columns(pace_table(scored, study.paces[task]), range(3)) if scored else []
+        notes += [findings(scored) if len(scored) > 1 else "", dataset_note(groups)]
+        lines += [task, *(f"  {note}" for note in notes if note)]
     return "\n".join([*lines, census(study)])
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+def _columns(table: Table, shown: Sequence[int]) -> list[str]:
+    rows = [[cell for index, cell in enumerate(row) if index in shown] for row in (table.header, *table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _score(estimate: Estimate | None) -> str:
     if estimate is None:
         return "none"
-    interval = ", ".join(map(_number, estimate.interval)) if estimate.interval else "too few seeds"
-    return f"{_number(estimate.value)} [{interval}]"
-
-
-def _chance(estimate: Estimate) -> str:
-    if estimate.interval is None:
-        return f"{estimate.value:.2f} [too few seeds]"
-    if estimate.value in (0, 1):
-        # Every resample then agrees, and [1.00, 1.00] would claim a certainty that few seeds cannot give.
-        return f"{estimate.value:.2f} [no overlap]"
-    return f"{estimate.value:.2f} [{estimate.interval[0]:.2f}, {estimate.interval[1]:.2f}]"
+    interval = ", ".join(map(readable, estimate.interval)) if estimate.interval else "too few seeds"
+    return f"{readable(estimate.value)} [{interval}]"
 
 
 def _progress(run: ScoredRun) -> str:
@@ -174,7 +218,7 @@ def _window(group: Group) -> str:
     first = group.runs[0]
     length, unit = last_phase(first.config)
     text = f"last {first.window:,} of {length:,} {unit}s"
-    counts = sorted({len(run.final_returns) for run in group.runs if run.score is not None})
+    counts = sorted({len(run.final_returns) for run in group.scored})
     if not counts:
         return text
     return f"{text}, {' or '.join(map(str, counts))} evaluation{'' if counts == [1] else 's'}"
