@@ -11,13 +11,14 @@ from mbpo_tf.callbacks.stopping import StopRequest
 from mbpo_tf.cli.arguments import Parser, duration, whole_number
 from mbpo_tf.cli.output import say
 from mbpo_tf.errors import InputError, Interrupted, TrainingError, require_extra
-from mbpo_tf.study.grid import MAX_POINTS, Axes, Point, describe, grid_points, parse_axis, read_study
+from mbpo_tf.study.grid import MAX_POINTS, Axes, Point, Ties, describe, grid_points, parse_axis, read_study
 
 if TYPE_CHECKING:
     from mbpo_tf.study.launchers import Launcher
 
 _EXAMPLES = f"""examples:
   mbpo sweep --env Hopper-v4 --utd 1,5,20 --seed 0,1,2 rollout.real_ratio=0.05,1 --out runs/utd
+  mbpo sweep --env Hopper-v4,Ant-v4 --steps 3e4,6e4 --tie env,steps --seed 0,1,2 --out runs/tasks
   mbpo sweep utd_halfcheetah --out runs/utd
   mbpo sweep --env Hopper-v4 'rollout.schedule=[0,0,1,1],[20,150,1,15]' --out runs/length --dry-run
 
@@ -35,6 +36,13 @@ def _parser() -> Parser:
     add("axes", nargs="*", metavar="STUDY | key.path=A,B", help="a study file or its name; values for any config key")
     for flag in _AXIS_FLAGS:
         add(f"--{flag}", dest=flag, metavar="A,B", help=f"values for mbpo-train's --{flag}")
+    add(
+        "--tie",
+        metavar="KEY,KEY",
+        action="append",
+        default=[],
+        help="pair these keys' values in order; may be repeated",
+    )
     add("--freeze-model", action="store_true", help="as for mbpo-train")
     add("--config", metavar="FILE", help="a config file that every point starts from")
     add("--out", metavar="DIR", help="the study's folder, with one run folder per point")
@@ -50,7 +58,7 @@ def _parser() -> Parser:
     return parser
 
 
-def _axes(options: argparse.Namespace) -> Axes:
+def _grid(options: argparse.Namespace) -> tuple[Axes, Ties]:
     if stray := [text for text in options.axes if re.fullmatch(r"[\d.,]+", text)]:
         raise InputError(f"Cannot place the value {stray[0]}. Separate values by commas alone, as in --seed 0,1,2.")
     studies = [read_study(text) for text in options.axes if "=" not in text]
@@ -59,11 +67,14 @@ def _axes(options: argparse.Namespace) -> Axes:
     flags += [("threads", str(options.threads))] if options.threads else []
     overrides = [text.split("=", 1) for text in options.axes if "=" in text]
     axes: Axes = {}
-    for later in (*studies, *(parse_axis(key.strip(), values) for key, values in (*flags, *overrides))):
+    for later in (
+        *(from_file for from_file, _ in studies),
+        *(parse_axis(key.strip(), values) for key, values in (*flags, *overrides)),
+    ):
         axes |= later
     if "out" in axes:
         raise InputError("A sweep names its run folders itself. Give the study's folder as --out.")
-    return axes
+    return axes, [text.split(",") for text in options.tie] or [keys for _, ties in studies for keys in ties]
 
 
 def _check_launcher(options: argparse.Namespace, points: Sequence[Point]) -> None:
@@ -86,7 +97,8 @@ def _check_launcher(options: argparse.Namespace, points: Sequence[Point]) -> Non
 
 def main(arguments: Sequence[str]) -> None:
     options = _parser().parse(arguments)
-    points = grid_points(_axes(options), options.config, options.trust)
+    axes, ties = _grid(options)
+    points = grid_points(axes, options.config, options.trust, ties)
     if options.out is None and not options.dry_run:
         raise InputError("A sweep needs a folder. Give one, as in --out runs/study.")
     _check_launcher(options, points)

@@ -21,6 +21,8 @@ MAX_POINTS = 1000
 
 # Each config key's values. A key with one value is a plain setting.
 Axes = dict[str, list[Any]]
+# Each lists keys whose values advance together. All other keys are crossed.
+Ties = list[list[str]]
 
 
 class Point(NamedTuple):
@@ -53,8 +55,8 @@ def _axis(key: str, values: list[Any]) -> Axes:
     return {key if isinstance(values[0], Mapping) or not names else names[0]: values}
 
 
-def read_study(name_or_path: str) -> Axes:
-    """A file's `base` and `grid`. The studies that ship in `configs/studies` also go by their bare names."""
+def read_study(name_or_path: str) -> tuple[Axes, Ties]:
+    """A file's `base`, `grid` and `tie`. The studies in `configs/studies` also go by their bare names."""
     shipped = {path.stem: path for path in (CONFIGS / "studies").glob("*.yaml")}
     path = Path(name_or_path) if os.path.isfile(name_or_path) else shipped.get(name_or_path)  # noqa: PTH113
     if path is None:
@@ -63,18 +65,24 @@ def read_study(name_or_path: str) -> Axes:
     study = {part: content or {} for part, content in read_yaml(path).items()}
     if study.pop("format_version", 1) != 1:
         raise InputError(f"{path} has a format version that this mbpo-tf does not read. Upgrade mbpo-tf.")
+    ties = study.pop("tie", None) or []
+    if isinstance(ties, list) and ties and all(isinstance(key, str) for key in ties):
+        ties = [ties]
+    if not (isinstance(ties, list) and all(isinstance(keys, list) for keys in ties)):
+        raise InputError(f"In {path}, `tie:` is not a list of keys. Write it as [a, b], or [[a, b], [c, d]] for two.")
     if not study.keys() <= {"base", "grid"} or not all(isinstance(part, dict) for part in study.values()):
         raise InputError(
-            f"{path} is not a study. Put fixed keys under `base:` and lists of values under `grid:`; "
-            "a plain config goes after --config."
+            f"{path} is not a study. Put fixed keys under `base:`, lists of values under `grid:`, and keys that "
+            "advance together under `tie:`; a plain config goes after --config."
         )
     if not any(study.values()):
         logger.warning(f"{path} holds no config keys, so it changes nothing.")
-    return {key: [value] for key, value in dotted_layer(study.get("base", {})).items()} | {
+    axes = {key: [value] for key, value in dotted_layer(study.get("base", {})).items()} | {
         name: values
         for key, listed in dotted_layer(study.get("grid", {})).items()
         for name, values in _axis(key, _values(path, key, listed)).items()
     }
+    return axes, ties
 
 
 def _values(path: Path, key: str, listed: Any) -> list[Any]:
@@ -83,15 +91,42 @@ def _values(path: Path, key: str, listed: Any) -> list[Any]:
     return listed
 
 
-def grid_points(axes: Axes, config_file: str | None, trust: Iterable[str] = ()) -> list[Point]:
+def _tied_groups(axes: Axes, ties: Ties) -> list[list[str]]:
+    """Every key in one group. Two ties that share a key are one."""
+    groups = [[key] for key in axes]
+    for names in ties:
+        keys = list(dict.fromkeys(_axis_key(str(name).strip(), axes) for name in names if name))
+        if len(keys) < 2:
+            raise InputError(f"A tie joins two keys or more, and this one has {keys}. Write it as --tie env,steps.")
+        if len({len(axes[key]) for key in keys}) > 1:
+            counts = ", ".join(f"{key} has {len(axes[key])}" for key in keys)
+            raise InputError(f"Tied keys need as many values each, but {counts}. Give one for each; they may repeat.")
+        first, *others = (group for group in groups if set(group) & set(keys))
+        first += itertools.chain(*others)
+        groups = [group for group in groups if group not in others]
+    return groups
+
+
+def _axis_key(name: str, axes: Axes) -> str:
+    key = name if name in axes else next(iter(dotted_layer({name.replace("-", "_"): name})))
+    if key not in axes:
+        hint = did_you_mean(key, axes, f"List them, as in {key}=A,B.")
+        raise InputError(f"The tied key {name!r} has no values in this sweep. {hint}")
+    return key
+
+
+def grid_points(
+    axes: Axes, config_file: str | None, trust: Iterable[str] = (), ties: Ties | None = None
+) -> list[Point]:
     """Every combination, with seeds changing slowest, so that a study cut short has seen every setting."""
-    count = math.prod(map(len, axes.values()))
+    groups = sorted(_tied_groups(axes, ties or []), key=lambda keys: "seed" not in keys)
+    count = math.prod(len(axes[keys[0]]) for keys in groups)
     if count > MAX_POINTS:
         raise InputError(f"The grid has {count:,} points, over the limit of {MAX_POINTS:,}. Split it into sweeps.")
-    keys = sorted(axes, key=lambda key: key != "seed")
     points: dict[str, Point] = {}
-    for values in itertools.product(*(axes[key] for key in keys)):
-        chosen = dict(zip(keys, values, strict=True))
+    for indices in itertools.product(*(range(len(axes[keys[0]])) for keys in groups)):
+        index_of = {key: index for keys, index in zip(groups, indices, strict=True) for key in keys}
+        chosen = {key: values[index_of[key]] for key, values in axes.items()}
         settings = {key: chosen[key] for key in axes if len(axes[key]) > 1}
         try:
             point = Point(settings, load_config(config_file, chosen, trust=trust))

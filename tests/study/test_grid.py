@@ -39,7 +39,7 @@ def test_dry_run_lists_every_point_and_starts_nothing(mbpo):
 
 def test_an_empty_study_file_is_pointed_out(caplog):
     Path("empty.yaml").write_text("# nothing\n")
-    assert read_study("empty.yaml") == {}
+    assert read_study("empty.yaml") == ({}, [])
     assert "holds no config keys" in caplog.text
 
 
@@ -48,10 +48,43 @@ def test_a_study_file_under_the_command_line(mbpo):
         b"\xef\xbb\xbfbase:\r\n  env: Hopper-v4\r\n  agent: {hidden: [8, 8]}\r\n  steps: 1e3\r\n"
         b"grid:\r\n  utd: [1, 2]\r\n  seed: [0, 1, 2]\r\n  rollout:\r\n    schedule: [[0, 1, 1, 2]]\r\n"
     )
-    configs = [point.config for point in grid_points(read_study("s.yaml"), None)]
+    configs = [point.config for point in grid_points(read_study("s.yaml")[0], None)]
     assert [(c.seed, c.agent.critic_utd) for c in configs] == [(0, 1), (0, 2), (1, 1), (1, 2), (2, 1), (2, 2)]
     assert {(c.steps, c.agent.hidden, c.rollout.schedule) for c in configs} == {(1000, (8, 8), (0, 1, 1, 2))}
     assert len(mbpo("sweep s.yaml agent.critic_utd=7 --dry-run")[1].splitlines()) == 3
+
+
+@pytest.mark.parametrize(
+    ("in_file", "flags"),
+    [
+        ("tie: [utd, agent.tau, steps]", ""),
+        ("tie: [[agent.critic_utd, agent.tau], [steps, utd]]", ""),
+        ("", "--tie utd,agent.tau --tie agent.tau,steps"),
+        ("tie: [utd, seed]", "--tie steps,utd,agent.tau"),
+    ],
+)
+def test_tied_keys_advance_together_and_are_crossed_with_the_rest(mbpo, in_file, flags):
+    Path("s.yaml").write_text(f"grid: {{utd: [1, 2, 4], agent: {{tau: [0.4, 0.2, 0.2]}}, seed: [0, 1]}}\n{in_file}")
+    status, stdout, _ = mbpo(f"{BASE} s.yaml --steps 300,400,500 {flags} --dry-run")
+    assert status == 0
+    assert [line.split()[2:] for line in stdout.splitlines()] == [
+        [f"agent.critic_utd={utd}", f"agent.tau={tau}", f"seed={seed}", f"steps={steps}"]
+        for seed in (0, 1)
+        for utd, tau, steps in ((1, 0.4, 300), (2, 0.2, 400), (4, 0.2, 500))
+    ]
+
+
+def test_each_task_can_have_its_own_length():
+    axes = parse_axis("env", "Hopper-v4,Ant-v4") | parse_axis("steps", "3e4,6e4")
+    configs = [point.config for point in grid_points(axes, None, ties=[["env", "steps"]])]
+    assert [(config.env.id, config.steps) for config in configs] == [("Hopper-v4", 30_000), ("Ant-v4", 60_000)]
+
+
+@pytest.mark.parametrize("tie", ["utd", "{utd: seed}", "[utd, [seed]]"])
+def test_a_tie_that_is_no_list_of_keys_is_refused(tie):
+    Path("s.yaml").write_text(f"grid: {{utd: [1, 2], seed: [0, 1]}}\ntie: {tie}")
+    with pytest.raises(InputError, match="is not a list of keys"):
+        read_study("s.yaml")
 
 
 @pytest.mark.parametrize("study", sorted(path.stem for path in (CONFIGS / "studies").glob("*.yaml")))
@@ -66,6 +99,11 @@ def test_the_shipped_studies_are_valid(mbpo, study):
         (f"{BASE} --env Hopper-v4,CartPole-v1", "At env.id=CartPole-v1: CartPole-v1 has discrete"),
         (f"{BASE} --algo mbpo,sac rollout.real_ratio=0.5", "At algo=sac"),
         (f"{BASE} --utd 1,1.0", "in the grid twice"),
+        (f"{BASE} --utd 1,2 --seed 0,1,2 --tie utd,seed", "agent.critic_utd has 2, seed has 3"),
+        (f"{BASE} --utd 1,2 --tie utd,agent.tau", "'agent.tau' has no values"),
+        (f"{BASE} --utd 1,2 agent.tau=.1,.2 --tie utd,agent.tua", "Did you mean agent.tau"),
+        (f"{BASE} --utd 1,2 --tie utd,agent.critic_utd", "two keys or more"),
+        (f"{BASE} --utd 1,1 agent.tau=.1,.1 --tie utd,agent.tau", "in the grid twice"),
         (f"{BASE} --utd 1,", "empty value"),
         (f"{BASE} agent.tua=1,2", "Did you mean agent.tau"),
         (f"{BASE} " + " ".join(f"env.kwargs.k{n}=1,2,3,4,5,6,7,8,9,0" for n in range(9)), "1,000,000,000 points"),
