@@ -69,6 +69,11 @@ def check_platform() -> None:
         )
 
 
+def readable(value: float) -> str:
+    """A return or a reward in any units, to three digits or more: 2944.3, -1.23, -0.00011, 3.2e+07."""
+    return f"{value:.1f}" if 10 <= abs(value) < 1e6 else f"{value + 0.0:.3g}"  # the sum turns -0 into 0
+
+
 def one_line(error: BaseException) -> str:
     """Another library's exception, short enough to quote."""
     text = " ".join(str(error).split())

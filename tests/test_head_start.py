@@ -11,6 +11,7 @@ from helpers import assert_same_run, tiny_config
 from mbpo_tf.dynamics.calibration import HeldOut
 from mbpo_tf.dynamics.ensemble import Ensemble
 from mbpo_tf.dynamics.files import read_model
+from mbpo_tf.errors import readable
 from mbpo_tf.plan import make_plan
 from mbpo_tf.transitions import Layout
 
@@ -37,7 +38,7 @@ def test_a_new_goal_is_learned_with_no_real_steps(mbpo, line_model):
         last["eval/return_mean"],
         last["eval/task_return_mean"],
     ]
-    assert f"{last['eval/task_return_mean']:.1f} of the task's own" in mbpo(f"eval {run.path} --episodes 5")[1]
+    assert f"{readable(last['eval/task_return_mean'])} of the task's own" in mbpo(f"eval {run.path} --episodes 5")[1]
 
 
 def test_a_head_start_resumes_exactly_and_gives_up_the_stored_transitions(line_model, monkeypatch):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from mbpo_tf.cli.arguments import Parser
 from mbpo_tf.cli.output import say
+from mbpo_tf.errors import readable
 
 if TYPE_CHECKING:
     from mbpo_tf.datasets.loading import LoadedDataset
@@ -58,7 +59,7 @@ def _summary(loaded: "LoadedDataset", d4rl: str | None) -> Iterator[tuple[str, s
     yield "episodes", f"{episodes:,}: {terminal:,} terminal, {episodes - terminal - cut:,} timed out, {cut} unfinished"
 
     returns, lengths = dataset.episode_returns[loaded.whole_episodes], dataset.episode_lengths[loaded.whole_episodes]
-    yield "return", f"mean {returns.mean():.1f}, std {returns.std():.1f}, {_span(returns)}"
+    yield "return", f"mean {readable(returns.mean())}, std {readable(returns.std())}, {_span(returns)}"
     if references := D4RL_REFERENCES[d4rl] if d4rl else origin.reference_scores:
         (low, high), whose = references, f"D4RL's {d4rl}" if d4rl else "the dataset's own"
         yield "normalised", f"{100 * (returns.mean() - low) / (high - low):.1f}, by {whose} reference scores"

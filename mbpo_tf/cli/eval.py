@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mbpo_tf.cli.arguments import Parser, whole_number
+from mbpo_tf.errors import readable
 
 _VIDEO = "episode.gif"
 
@@ -51,11 +52,12 @@ def main(arguments: Sequence[str]) -> None:
     when = f"update {score['offline_updates']}" if is_offline else f"step {score['env_steps']}"
     when += ", the best of its run's evaluations" if "best_return" in score else ""
     summary = (
-        "{env}, {who} of {when}: return {return_mean:.1f} ± {return_std:.1f} over {episodes} episodes "
-        "(min {return_min:.1f}, max {return_max:.1f}, mean length {length_mean:.0f})"
+        "{env}, {who} of {when}: return {return_mean} ± {return_std} over {episodes} episodes "
+        "(min {return_min}, max {return_max}, mean length {length_mean:.0f})"
     )
     if "task_return_mean" in score:
-        summary += " under its objective, and {task_return_mean:.1f} of the task's own reward"
-    print(json.dumps(score) if options.json else summary.format(who=who, when=when, **score))
+        summary += " under its objective, and {task_return_mean} of the task's own reward"
+    shown = score | {key: readable(value) for key, value in score.items() if "return" in key}
+    print(json.dumps(score) if options.json else summary.format(who=who, when=when, **shown))
     if options.video and not options.json:
         print(f"Recorded the first episode in {options.video}")

@@ -10,6 +10,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from mbpo_tf.errors import readable
+
 
 def say(line: object, *, to_stderr: bool = False) -> None:
     # Looked up at each call, because the progress bar swaps the streams for ones that print above it.
@@ -25,9 +27,9 @@ def latest_return(rows: Sequence[Mapping[str, Any]], otherwise: str = "-") -> st
     """The evaluation's, or without one, that of the training episodes. An epoch may have ended no episode."""
     for row in reversed(rows):
         if row.get("eval/return_mean") is not None:
-            return f"{row['eval/return_mean']:.1f}"
+            return readable(row["eval/return_mean"])
         if row.get("train/return_mean") is not None:
-            return f"{row['train/return_mean']:.1f} (training)"
+            return f"{readable(row['train/return_mean'])} (training)"
     return otherwise
 
 

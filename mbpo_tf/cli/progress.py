@@ -12,6 +12,7 @@ from mbpo_tf.api import Result
 from mbpo_tf.cli.output import clock, latest_return, say
 from mbpo_tf.config.presets import recipe_name
 from mbpo_tf.config.schedule import describe_position
+from mbpo_tf.errors import readable
 from mbpo_tf.learner import Learner
 from mbpo_tf.plan import Plan
 from mbpo_tf.policies.policy import read_policy
@@ -60,7 +61,7 @@ class Display:
             held = f" ({len(data.holdout):,} more held out)" if len(data.holdout) else ""
             say(
                 f"Dataset     {config.dataset.path}, {len(data.rows):,} transitions{held}, "
-                f"mean return {data.mean_return:.1f}"
+                f"mean return {readable(data.mean_return)}"
             )
         if data and config.starts_in_model:
             say(f"In model    {config.offline_updates:,} updates, from {len(data.rows):,} of its states")
@@ -126,17 +127,16 @@ class Display:
             self._score = latest_return([{"train/return_mean": episode.total_reward}])
         if self._config.learning != "inline":
             progress = self._progress(learner.offline_updates + learner.env_steps)
-            say(
-                f"{progress}  episode {episode.number + 1} of {episode.length} steps  return {episode.total_reward:.1f}"
-            )
+            score = readable(episode.total_reward)
+            say(f"{progress}  episode {episode.number + 1} of {episode.length} steps  return {score}")
 
     def logged(self, row: Metrics) -> None:
         self._score = latest_return([row], otherwise=self._score)
         position = position_of(row)
         parts = [self._progress(position), *[f"return {self._score}"] * self._has_task]
         if row.get("eval/return_mean") is not None and "train/return_mean" in row:
-            parts.append(f"training {row['train/return_mean']:.1f}")
-        parts += [f"{name} {row[key]:.1f}" for key, name in _OTHER_RETURNS.items() if row.get(key) is not None]
+            parts.append(f"training {readable(row['train/return_mean'])}")
+        parts += [f"{name} {readable(row[key])}" for key, name in _OTHER_RETURNS.items() if row.get(key) is not None]
         if "achieved_utd" in row:
             parts.append(f"UTD {row['achieved_utd']:.2g}")
         parts += [f"{name} {row[key]:.3g}" for key, name in _HOLDOUT_NAMES.items() if key in row]
@@ -155,9 +155,10 @@ class Display:
             say(f"Finished with return {self._score}. Try the policy with: {command}")
             best = RunFolder(result.path).best_policy
             if best.exists() and "fresh_return" in (chosen := read_policy(best)[2]):
+                earlier, last = readable(chosen["fresh_return"]), readable(chosen["last_fresh_return"])
                 say(
                     f"The policy of {describe_position(self._config, position_of(chosen))} beat the last one on fresh "
-                    f"episodes, {chosen['fresh_return']:.1f} against {chosen['last_fresh_return']:.1f}: {best}"
+                    f"episodes, {earlier} against {last}: {best}"
                 )
         else:
             say(f"Finished. Take the policy away with: mbpo export {run}")

@@ -20,11 +20,6 @@ def prefixed(prefix: str, metrics: Mapping[str, Any]) -> Metrics:
     return {f"{prefix}/{name}": value for name, value in metrics.items()}
 
 
-def readable(value: float) -> str:
-    """A return or a reward in any units, to three digits or more: 2944.3, -1.23, -0.00011, 3.2e+07."""
-    return f"{value:.1f}" if 10 <= abs(value) < 1e6 else f"{value + 0.0:.3g}"  # the sum turns -0 into 0
-
-
 def as_metrics(values: object, source: str) -> Metrics:
     """Plain numbers from what a user's code gave, which may be None, or hold NumPy scalars or tensors."""
     if not isinstance(values, Mapping | None):

@@ -88,6 +88,11 @@ def test_a_lucky_policy_is_neither_kept_as_the_best_nor_recommended_nor_flattere
     assert json.loads(mbpo("eval run/candidate_policy.npz --json")[1])["return_mean"] == pytest.approx(-0.5)
 
 
+def test_eval_prints_a_tiny_return_with_its_digits(mbpo):
+    train([1.1e-4])
+    assert "return 0.00011 ± " in mbpo("eval run")[1]
+
+
 @pytest.mark.parametrize(("actions", "stop_at"), [([0.7, 0.2], None), ([0.7, 0.2, 0.9], 10)])
 def test_an_earlier_policy_that_wins_on_fresh_episodes_is_the_best(capsys, monkeypatch, actions, stop_at):
     monkeypatch.setattr(Lottery, "steps", 0)

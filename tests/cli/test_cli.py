@@ -11,7 +11,7 @@ import yaml
 
 from helpers import ENVIRONMENT, finish, run, start
 from mbpo_tf.cli.arguments import duration
-from mbpo_tf.errors import InputError, require_extra
+from mbpo_tf.errors import InputError, readable, require_extra
 
 HOPPER = "--env Hopper-v4 --preset paper"
 
@@ -146,7 +146,7 @@ def test_durations(text, seconds):
 def test_eval_repeats_the_runs_own_evaluation(mbpo, hopper_run):
     expected = hopper_run.metrics[-1]["eval/return_mean"]
     assert json.loads(mbpo(f"eval {hopper_run.path} --episodes 2 --json")[1])["return_mean"] == expected
-    assert f"return {expected:.1f} ±" in mbpo(f"eval {hopper_run.path}/policy.npz --episodes 2")[1]
+    assert f"return {readable(expected)} ±" in mbpo(f"eval {hopper_run.path}/policy.npz --episodes 2")[1]
 
 
 def test_piped_output_is_the_plan_and_then_plain_lines():
