@@ -22,18 +22,20 @@ D4RL_REFERENCES = {
 def main(arguments: Sequence[str]) -> None:
     parser = Parser("mbpo dataset-info", "Show a dataset's episodes and returns, and anything suspicious in it.")
     add = parser.add_argument
-    add("dataset", metavar="DATASET", help="an HDF5, NPZ, CSV or Parquet file, a run folder, or a Minari folder or id")
+    add("dataset", metavar="DATASET", help="HDF5, NPZ, CSV or Parquet, a folder of them, a run, or a Minari dataset")
     add("--env", metavar="ID", help="a task to check the data against")
     add("--ends", choices=("terminal", "timeout"), help="how all episodes end, if the file does not tell")
     add("--actions", choices=("environment", "normalized"), help="the stored actions' units; normalized is ±1")
+    add("--rows", choices=("steps", "rlds", "dreamer", "dreamer3"), help="what a row holds, if the file does not tell")
     add("--d4rl", choices=D4RL_REFERENCES, type=str.lower, help="normalise the return by D4RL's scores for this task")
     options = parser.parse(arguments)
 
     from mbpo_tf.config.dataset_section import DatasetConfig
-    from mbpo_tf.datasets.loading import optional_task, read_dataset
+    from mbpo_tf.datasets.loading import optional_task, read_transitions
 
+    config = DatasetConfig(ends=options.ends, actions=options.actions or "auto", rows=options.rows or "auto")
     with optional_task(options.env) as task:
-        loaded = read_dataset(options.dataset, task, options.ends, DatasetConfig(actions=options.actions or "auto"))
+        loaded = read_transitions(options.dataset, task, config)
     for label, text in _summary(loaded, options.d4rl):
         say(f"{label:14}{text}")
     say("")
@@ -53,8 +55,11 @@ def _summary(loaded: "LoadedDataset", d4rl: str | None) -> Iterator[tuple[str, s
         yield "recorded on", origin.task_name
 
     dropped, unreal = dataset.episode_lengths.sum() - len(dataset), (~dataset.next_is_real).sum()
-    lacking = f" (transitions without a next observation: {dropped:,} dropped, {unreal:,} kept as terminal)"
+    timed_out = 0 if dataset.last_steps is None else len(dataset.last_steps)
+    lacking = f" (steps without a next observation: {dropped:,} dropped, {unreal:,} kept as terminal)"
     yield "transitions", f"{len(dataset):,}{lacking if dropped or unreal else ''}"
+    if timed_out:
+        yield "last steps", f"{timed_out:,} of the dropped ones timed out, and their rewards are still learned"
     episodes, terminal, cut = len(dataset.episode_returns), dataset.terminals.sum(), len(origin.unfinished)
     yield "episodes", f"{episodes:,}: {terminal:,} terminal, {episodes - terminal - cut:,} timed out, {cut} unfinished"
 

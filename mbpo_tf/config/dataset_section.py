@@ -8,6 +8,7 @@ from mbpo_tf.config.values import Listed, Numeric, Real, Section
 
 Ending = Literal["terminal", "timeout"]
 ActionUnits = Literal["auto", "environment", "normalized"]
+RowMeaning = Literal["auto", "steps", "rlds", "dreamer", "dreamer3"]
 
 
 class DatasetConfig(Section):
@@ -18,7 +19,9 @@ class DatasetConfig(Section):
     ends: Ending | None = None
     """How all its episodes end, if neither the file nor the task tells."""
     actions: ActionUnits = "auto"
-    """The stored actions' units: `normalized` is ±1. `auto`: that for Stable-Baselines3, else the environment's."""
+    """The stored actions' units: `normalized` is ±1. `auto`: that for Stable-Baselines3 and Dreamer."""
+    rows: RowMeaning = "auto"
+    """[What a row holds](datasets.md#what-a-row-holds), if the file does not tell. `steps` trusts the rows' order."""
     holdout_ratio: Annotated[float, Field(ge=0, lt=1), Numeric] | Literal["auto"] = "auto"
     """The share kept out of training for the `holdout/` metrics. `auto`: without a task 5%, up to 5000."""
     action_low: Annotated[tuple[Real, ...], Listed] | None = None

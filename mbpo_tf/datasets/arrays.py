@@ -1,9 +1,10 @@
-"""The layouts with one array per field (D4RL, d3rlpy 1, Stable-Baselines), in HDF5, in NPZ or in a dict."""
+"""The layouts with one array per field (D4RL, d3rlpy 1, Stable-Baselines, RLDS, Dreamer), in HDF5, NPZ or a dict."""
 
 import io
 import math
+import re
 import zipfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,9 +14,9 @@ import numpy as np
 
 from mbpo_tf.datasets import fields as schema
 from mbpo_tf.datasets.dataset import Log, Origin
-from mbpo_tf.datasets.episodes import gaps
-from mbpo_tf.datasets.gathering import drop_unfilled, gather, mark_labelled_episodes
-from mbpo_tf.datasets.titles import PUBLISHED, Titles, titles_of_fields
+from mbpo_tf.datasets.gathering import UNSET_IN_BARE_ROWS, drop_unfilled, gather
+from mbpo_tf.datasets.motion import gaps
+from mbpo_tf.datasets.titles import CLUES, PUBLISHED, Titles, meaning, titles_of_fields
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.errors import InputError
 from mbpo_tf.storage import atomic_write, check_version
@@ -35,25 +36,26 @@ class Stored(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype
     read: Callable[[], np.ndarray]
+    is_pickled: bool = False
 
 
-def read_hdf5(path: Path, file: h5py.Group) -> Log:
-    def read(array: h5py.Dataset) -> np.ndarray:
-        # HDF5 converts as it reads, so a float64 copy never exists.
-        return np.asarray(array.astype(np.float32)[()] if array.dtype == np.float64 else array[()])
+def read_hdf5(path: Path, file: h5py.Group, names: list[str]) -> Log:
+    def read(key: str) -> np.ndarray:
+        # HDF5 converts as it reads, so a float64 copy never exists. A time needs all its digits.
+        is_wide = file[key].dtype == np.float64 and meaning(key)[0] not in CLUES
+        return np.asarray(file[key].astype(np.float32)[()] if is_wide else file[key][()])
 
-    groups = {"": file} | {f"{name}/": file.get(name) for name in ("infos", "metadata")}
+    keys: list[str] = []
+    file.visit(keys.append)
     arrays = {
-        prefix + name: Stored(array.shape or (), array.dtype, partial(read, array))
-        for prefix, group in groups.items()
-        if isinstance(group, h5py.Group)
-        for name, array in group.items()
-        if isinstance(array, h5py.Dataset)
+        key: Stored(file[key].shape or (), file[key].dtype, partial(read, key))
+        for key in dict.fromkeys([*file, *keys])  # `visit` passes over links
+        if isinstance(file.get(key), h5py.Dataset)
     }
-    return _read_arrays(path, arrays, "HDF5", groups=[name for name in file if name not in arrays])
+    return _read_arrays(path, arrays, "HDF5", names)
 
 
-def read_npz(path: Path, archive: zipfile.ZipFile) -> Log:
+def read_npz(path: Path, archive: zipfile.ZipFile, names: list[str]) -> Log:
     def read(name: str) -> np.ndarray:
         with archive.open(name) as member:
             return np.lib.format.read_array(member, allow_pickle=False)
@@ -66,15 +68,15 @@ def read_npz(path: Path, archive: zipfile.ZipFile) -> Log:
                     npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
                 )
                 shape, _, dtype = read_header(member)
-            arrays[name.removesuffix(".npy")] = Stored(shape, dtype, partial(read, name))
-    return _read_arrays(path, arrays, "NPZ")
+            arrays[name.removesuffix(".npy")] = Stored(shape, dtype, partial(read, name), dtype.hasobject)
+    return _read_arrays(path, arrays, "NPZ", names)
 
 
-def read_dict(source: Mapping[str, Any]) -> Log:
+def read_dict(source: Mapping[str, Any], names: list[str]) -> Log:
     """The values may be arrays, lists or tensors. They are copied, never changed."""
     given = {str(key): source[key] for key in source}
-    if isinstance(given.get("infos"), Mapping):
-        given |= {f"infos/{key}": values for key, values in given.pop("infos").items()}
+    while nested := [key for key in given if isinstance(given[key], Mapping)]:
+        given |= {f"{nested[0]}/{key}": values for key, values in given.pop(nested[0]).items()}
     arrays = {}
     for key, values in given.items():
         try:
@@ -83,13 +85,14 @@ def read_dict(source: Mapping[str, Any]) -> Log:
         except ValueError:
             array = np.empty(len(values), object)
         arrays[key] = Stored(array.shape, array.dtype, array.copy)
-    return _read_arrays(Path("dict"), arrays, "dict")
+    return _read_arrays(Path("dict"), arrays, "dict", names)
 
 
-def _read_arrays(path: Path, arrays: Mapping[str, Stored], container: str, groups: Iterable[str] = ()) -> Log:
+def _read_arrays(path: Path, arrays: Mapping[str, Stored], container: str, names: list[str]) -> Log:
+    arrays = _with_observation_keys(arrays, names)
     found = _find_keys(arrays)
     origin = _origin(path, arrays, f"{_LAYOUTS.get(found.get('ends', [''])[0], 'D4RL')} {container}")
-    marks_ends = found.keys() & {"dones", "ends", "episode"}
+    marks_ends = found.keys() & {"dones", "ends", "episode", "firsts", "lasts", "discounts"}
     for name in ("observations", "actions", "rewards", *([] if marks_ends else ["terminals"])):
         if name not in found:
             raise InputError(
@@ -100,20 +103,57 @@ def _read_arrays(path: Path, arrays: Mapping[str, Stored], container: str, group
         raise InputError("Its actions are discrete. Use data of a task with continuous actions.")
     schema.check_size(sum(4 * math.prod(arrays[key].shape) for parts in found.values() for key in parts))
 
-    environments = _parallel_environments({name: arrays[parts[0]].shape for name, parts in found.items()})
-    offered = [key for key in (*(key for key in arrays if arrays[key].shape), *groups) if not _is_aside(key)]
-    log = gather(found, offered, lambda name, key: _read_field(name, key, arrays[key], environments), origin)
+    shapes = {name: arrays[parts[0]].shape for name, parts in found.items()}
+    # Arrays may have an axis of environments or of episodes beside that of the steps.
+    grid = shapes["rewards"][:2] if len(shapes["actions"]) == 3 and len(shapes["rewards"]) > 1 else None
+    bare = _bare_rows(arrays[found["actions"][0]], arrays[found["rewards"][0]])
+    offered = [key for key in arrays if arrays[key].shape and not _is_aside(key)]
+    extra = tuple(np.subtract(shapes["observations"][:2], grid)) if grid and len(shapes["observations"]) > 2 else None
+    if extra == (0, 1) and "next_observations" not in found:
+        found["next_observations"] = found["observations"]
+    log = gather(found, offered, lambda name, key: _read_field(name, key, arrays[key], grid, bare), origin)
+    if bare.any():
+        log.marks["bare"] = bare
     position, full = _small(arrays, "pos"), _small(arrays, "full")
-    if environments:
-        _unroll_replay_buffer(log, environments, position, full)
+    if grid and extra != (0, 1) and "dones" in found and "terminals" not in found and not _steps_run_across(log, grid):
+        _unroll_replay_buffer(log, grid[1], position, full)
+    elif grid:
+        is_across = extra == (0, 1) or (extra != (1, 0) and _steps_run_across(log, grid))
+        log.marks["stream"] = np.arange(len(log)) // grid[1] if is_across else np.arange(len(log)) % grid[1]
+        drop_unfilled(log, 1 if is_across else grid[1])
     elif _is_flat_replay_buffer(found, arrays):
         # Several environments may have been flattened, and then `pos` is not the fill mark.
         _unroll_replay_buffer(log, 1, position if full else None, full)
     else:
         drop_unfilled(log)
-        if "episode" in found:
-            mark_labelled_episodes(log, arrays[found["episode"][0]].read().ravel(), "row {}".format)
     return log
+
+
+def _with_observation_keys(arrays: Mapping[str, Stored], names: list[str]) -> dict[str, Stored]:
+    """Dreamer stores the parts of an observation beside the other keys, so only the task tells which they are."""
+    parts = {re.sub(r"\[\d+\]$", "", name) for name in names}
+    parts = parts if parts <= arrays.keys() and not ("observations" in arrays and len(parts) > 1) else set()
+    return {f"observations/{key}" if key in parts else key: array for key, array in arrays.items()}
+
+
+def _bare_rows(actions: Stored, rewards: Stored) -> np.ndarray:
+    """bool [N], or nothing: the rows whose action and reward are both NaN."""
+    if not (actions.dtype.kind == rewards.dtype.kind == "f" and (bare := np.isnan(rewards.read()).ravel()).any()):
+        return np.zeros(0, bool)
+    is_nan = np.isnan(actions.read())
+    return bare & is_nan.reshape(len(bare), -1).all(axis=1) if is_nan.size % len(bare) == 0 else np.zeros(0, bool)
+
+
+def _steps_run_across(log: Log, grid: tuple[int, ...]) -> bool:
+    """Whether the steps are the second axis, as in [episodes, steps, ...]. Observations change least along it."""
+    if 1 in grid:
+        return grid[0] == 1
+    obs = log.fields["observations"].reshape(*grid, -1)[:200, :200]
+    following = log.fields.get("next_observations", log.fields["observations"]).reshape(*grid, -1)[:200, :200]
+    is_filled = (np.count_nonzero(obs, axis=2) > 0) | ~obs.any()
+    down = abs(obs[1:] - following[:-1]).sum(axis=2)[is_filled[1:]]
+    across = abs(obs[:, 1:] - following[:, :-1]).sum(axis=2)[is_filled[:, 1:]]
+    return bool(len(down) and len(across) and np.median(across) < np.median(down))
 
 
 def _is_aside(key: str) -> bool:
@@ -124,29 +164,32 @@ def _find_keys(arrays: Mapping[str, Stored]) -> Titles:
     """Beside `rewards`, a loosely spelled key counts only if it has as many rows."""
     rows = arrays["rewards"].shape[:1] if "rewards" in arrays else None
     per_step = [key for key, array in arrays.items() if array.shape and rows in (None, array.shape[:1])]
-    found = titles_of_fields([key for key in arrays if key in PUBLISHED or key in per_step])
-    if "episode" in found and "rewards" in found:
-        labels, rewards = (arrays[found[name][0]] for name in ("episode", "rewards"))
-        if labels.dtype.hasobject or math.prod(labels.shape) != math.prod(rewards.shape):
-            del found["episode"]  # it is not one label per step
-    return found
+    found = titles_of_fields([key for key in arrays if key in PUBLISHED or key in per_step or meaning(key)[1] < 0])
+    for name in found.keys() & CLUES if "rewards" in found else ():
+        steps = math.prod(arrays[found["rewards"][0]].shape)
+        # Only one value for each step is a clue. Objects in an NPZ would have to be unpickled.
+        found[name] = [
+            key for key in found[name] if math.prod(arrays[key].shape) == steps and not arrays[key].is_pickled
+        ]
+    return {name: keys for name, keys in found.items() if keys}
 
 
-def _read_field(name: str, key: str, array: Stored, environments: int | None) -> np.ndarray:
+def _read_field(name: str, key: str, array: Stored, grid: tuple[int, ...] | None, bare: np.ndarray) -> np.ndarray:
+    if name in CLUES:
+        return array.read().ravel()
     schema.check_dtype(key, array.dtype)  # before reading, which would have to unpickle objects
     values = array.read()
-    if environments and values.shape[1:2] == (environments,):
-        values = values.reshape(-1, *values.shape[2:])
+    if grid and values.ndim > 1:
+        if name in ("observations", "next_observations") and sorted(np.subtract(values.shape[:2], grid)) == [0, 1]:
+            values = (
+                values[:, 1:]
+                if name == "next_observations" and values.shape[1] > grid[1]
+                else values[: grid[0], : grid[1]]
+            )
+        values = values.reshape(-1, *values.shape[2:]) if values.shape[:2] == grid else values
+    if name in UNSET_IN_BARE_ROWS and len(values) == len(bare):
+        values[bare] = np.nan_to_num(values[bare])
     return schema.checked(name, key, values)
-
-
-def _parallel_environments(shapes: Mapping[str, tuple[int, ...]]) -> int | None:
-    """How many there are, if these are a Stable-Baselines3 replay buffer's arrays: [steps, environments, ...]."""
-    if "dones" not in shapes or "terminals" in shapes or len(shapes["actions"]) != 3:
-        return None
-    leading = shapes["actions"][:2]
-    fits = len(shapes["observations"]) > 2 and shapes["observations"][:2] == shapes["rewards"][:2] == leading
-    return leading[1] if fits else None
 
 
 def _is_flat_replay_buffer(found: Titles, arrays: Mapping[str, Stored]) -> bool:
@@ -172,14 +215,11 @@ def _unroll_replay_buffer(log: Log, environments: int, position: np.ndarray | No
     order = np.roll(order, -oldest, axis=0).T
     if full and next_obs is None:
         order = order[:, 1:]  # optimize_memory_usage has put the newest next observation over the oldest step
-    for name in fields:
-        fields[name] = fields[name][order.ravel()]
+    log.take(order.ravel())
+    log.marks["stream"] = np.arange(order.size) // order.shape[1]
 
-    cuts = np.arange(1, order.size + 1) % order.shape[1] == 0
     if next_obs is not None:
-        cuts |= gaps(fields["observations"], fields["next_observations"])
-    cuts[-1] = False
-    fields["cuts"] = cuts & ~fields["dones"] & ~fields.get("timeouts", np.False_)
+        fields["cuts"] = gaps(fields["observations"], fields["next_observations"]) & ~log.flagged()
     if abs(fields["actions"]).max() <= 1 + 1e-5:
         origin.action_units = "normalized"
 

@@ -34,6 +34,34 @@ def _is_text(column: Any) -> bool:
     return column.type in (pa.string(), pa.large_string())
 
 
+def missing(column: Any) -> np.ndarray:
+    """bool [N]: the cell is empty or NaN, or a vector that starts so."""
+    if _is_text(column):
+        return pc.match_substring_regex(column, r"^\W*(nan|none|null|$)", ignore_case=True).fill_null(True).to_numpy()
+    if pa.types.is_list(column.type) and pc.min(pc.list_value_length(column)).as_py():
+        return missing(pc.list_element(column, 0))
+    return pc.is_null(column, nan_is_null=True).to_numpy()
+
+
+def read_clue(name: str, title: str, column: Any, mark: str, where: Where) -> np.ndarray:
+    """A label or a clock: numbers if most cells are, and else times or text."""
+    if pa.types.is_timestamp(column.type) or pa.types.is_duration(column.type):
+        return column.to_numpy()
+    if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+        column = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    if name in ("episode", "stream"):
+        if (blank := missing(column)).any():
+            raise InputError(f"{title} is empty in {where(int(blank.argmax()))}. Fill it in on every row.")
+    elif (
+        np.isnan(
+            _numbers(title, column[:100], mark := decimal_mark([column], ";" if mark == "," else ","), False)
+        ).mean()
+        < 0.5
+    ):
+        return _numbers(title, column, mark, False)
+    return column.to_numpy()
+
+
 def read_column(name: str, title: str, column: Any, mark: str, where: Where) -> np.ndarray:
     """float32 [N, width], where the width is 1 unless each cell holds a vector."""
     count, width = len(column), 1

@@ -7,15 +7,14 @@ import numpy as np
 import static_fns
 from mbpo_tf.config.dataset_section import DatasetConfig, Ending
 from mbpo_tf.datasets.dataset import Dataset, Log, Origin
-from mbpo_tf.datasets.episodes import EndRules, gaps
-from mbpo_tf.datasets.fields import OPTIONAL, first_non_finite
+from mbpo_tf.datasets.episodes import EndRules
+from mbpo_tf.datasets.fields import OPTIONAL, first_non_finite, say_option
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
 from mbpo_tf.errors import InputError
 
 # Versions of Ant and of Humanoid start with the same positions and velocities, and differ in the forces after them.
 _WIDTHS_OF_VERSIONS = {27: (105, 111), 45: (348, 376)}
-_SAY_UNITS = "say so: dataset.actions={0} (in load_dataset, actions=; in dataset-info, --actions)"
 
 
 def bounds_of(spaces: Spaces) -> tuple[np.ndarray, np.ndarray]:
@@ -33,7 +32,8 @@ def match_task(log: Log, task: Task) -> None:
             "the positions and velocities, are used."
         )
     for name, allowed in {"observations": (spaces.full_obs_dim, shared), "actions": (spaces.act_dim,)}.items():
-        if (width := log.fields[name].shape[1]) not in allowed:
+        is_by_key = name == "observations" and origin.columns and spaces.has_names
+        if (width := log.fields[name].shape[1]) not in allowed and not is_by_key:
             raise InputError(
                 f"{log.key(name)} has {width} values in each row, from row 0 on, but {task.name} has {allowed[0]}. "
                 f"Name the task that the data came from{f', {origin.task_name}' if origin.task_name else ''}."
@@ -66,8 +66,8 @@ def settle_actions(log: Log, config: DatasetConfig, task: Task | None) -> None:
     actions, (low, high) = log.fields["actions"], origin.action_bounds
     if (outside := ((actions < low) | (actions > high)).any(axis=1)).any():
         origin.notes.append(
-            f"{outside.sum():,} of {len(actions):,} actions lie outside the bounds (first: row {outside.argmax()}). "
-            "They are clipped for learning."
+            f"{outside.sum():,} of {len(actions):,} actions lie outside the bounds "
+            f"(first: {log.place(outside.argmax())}). They are clipped for learning."
         )
 
 
@@ -90,8 +90,8 @@ def _rescale_actions(log: Log, assumed: bool) -> None:
         fields["action_log_probs"] = fields["action_log_probs"] - np.log(radius[radius > 0]).sum()
     if assumed:
         origin.notes.append(
-            "Its actions were scaled from ±1, as Stable-Baselines3 stores them, to the task's bounds. "
-            f"If they are in the environment's units already, {_SAY_UNITS.format('environment')}."
+            "Its actions were scaled from ±1, as Stable-Baselines3 and Dreamer store them, to the task's bounds. "
+            f"If they are in the environment's units already, {say_option('actions', 'environment')}."
         )
 
 
@@ -126,12 +126,6 @@ def suspicions(dataset: Dataset, origin: Origin, rules: EndRules) -> Iterator[st
 
 def _about_episodes(dataset: Dataset, rules: EndRules) -> Iterator[str]:
     lengths, terminals = dataset.episode_lengths, dataset.terminals
-    jumps = gaps(dataset.observations, dataset.next_observations) & ~(terminals | dataset.timeouts)
-    if jumps.any():
-        yield (
-            f"In {jumps.sum():,} rows inside episodes (first: row {jumps.argmax()}), the next observation is not the "
-            "next row's observation. Ends may be unmarked, or rows missing or shuffled."
-        )
     if len(lengths) > 2 and np.median(lengths) == 1:
         yield "Most episodes have one step. If the rows were shuffled or rounded, the returns mean nothing."
     elif terminals.sum() > 2 and not dataset.timeouts.any() and np.ptp(lengths[: terminals.sum()]) == 0:
@@ -153,5 +147,5 @@ def _about_actions(actions: np.ndarray, low: np.ndarray, high: np.ndarray, units
     if units_unknown and bounds_differ and 0 < abs(actions).max() <= 1:
         yield (
             "The actions stay within ±1, which are not the bounds, so they may not be in the environment's units. "
-            f"If they are scaled to ±1, {_SAY_UNITS.format('normalized')}."
+            f"If they are scaled to ±1, {say_option('actions', 'normalized')}."
         )

@@ -1,6 +1,7 @@
 """A `Log` is what a file stores; a `Dataset` is the transitions that follow from it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -8,10 +9,12 @@ from mbpo_tf.config.dataset_section import ActionUnits
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.transitions import Batch, Layout
 
+ENDINGS = ("terminals", "timeouts", "dones", "ends")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """N transitions in their stored order, as float32 and bool arrays. Made by `load_dataset`."""
+    """N transitions in the order played, as float32 and bool arrays. Made by `load_dataset`."""
 
     observations: np.ndarray
     """[N, S]"""
@@ -39,6 +42,9 @@ class Dataset:
     """[N, A]"""
     q_target: np.ndarray | None = None
     """[N]"""
+    last_steps: np.ndarray | None = None
+    """A record for each step that timed out with no stored next observation, and so is no transition. It has the step's
+    `observations`, `actions`, `rewards` and optional fields, and the transition that it came `after`."""
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -60,16 +66,22 @@ class Origin:
     reference_scores: tuple[float, float] | None = None
     unfinished: list[int] = field(default_factory=list)
     """The episodes whose recording stops before they end."""
+    partial: list[int] = field(default_factory=list)
+    """The episodes whose first steps are missing."""
+    columns: list[str] | None = None
+    """The observations' names, if they were stored by key."""
+    unused: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What was assumed, left out or found suspicious, as sentences."""
 
 
 @dataclass
 class Log:
-    """`fields` has the names of a `Dataset`, and only those that the file holds. It may have three more flags.
+    """`fields` has the names of a `Dataset`, and only those that the file holds. It may have more flags.
 
     `dones`: the environment ended the episode, on a terminal or a time-out. `ends`: the next row is of another
-    episode. `cuts`: the recording stops here, whether or not the episode does.
+    episode. `cuts`: the recording stops here, whether or not the episode does. Step arrays have `firsts`, `lasts`
+    and `discounts`.
     """
 
     fields: dict[str, np.ndarray]
@@ -77,8 +89,88 @@ class Log:
     keys: dict[str, str] = field(default_factory=dict)
     """The file's own name for a field, for messages."""
 
+    clocks: dict[str, np.ndarray] = field(default_factory=dict)
+    """Step and time columns by title, as float64."""
+    counters: set[str] = field(default_factory=set)
+    """The clocks that count steps."""
+    marks: dict[str, np.ndarray] = field(default_factory=dict)
+    """What else is known of each row. Readers give the labels `episode` and `stream` (its environment or file), the
+    count of blank rows and headers above it as `recording`, and `bare` if it has no action and no reward. Later come
+    its `row` in the file, the `piece` that it was moved with, its `step`, and the number of rows `lost` after it."""
+    episode_labels: np.ndarray | None = None
+    """As stored, for messages."""
+    splits: dict[str, np.ndarray] = field(default_factory=dict)
+    """The rows after which it was cut, by cause."""
+    where: Callable[[int], str] = "row {}".format
+
+    def __len__(self) -> int:
+        return len(self.fields["rewards"])
+
     def key(self, name: str) -> str:
         return self.keys.get(name, name)
+
+    def place(self, row: int | np.integer) -> str:
+        """Where a row is in the file, such as "line 7"."""
+        return self.where(int(self.marks["row"][row] if "row" in self.marks else row))
+
+    def flagged(self, names: tuple[str, ...] = (*ENDINGS, "lasts")) -> np.ndarray:
+        return np.any(
+            [np.zeros(len(self), bool), *(self.fields[name] for name in names if name in self.fields)], axis=0
+        )
+
+    def changes(self, mark: str) -> np.ndarray:
+        """bool [N]: the next row has another value of this mark."""
+        return np.append(np.diff(self.marks[mark]) != 0, False) if mark in self.marks else np.zeros(len(self), bool)
+
+    def groups(self) -> np.ndarray:
+        """A number for each episode label of each stream."""
+        return self.marks.get("stream", np.zeros(len(self), int)) * (len(self) + 1) + self.marks.get("episode", 0)
+
+    def take(self, rows: np.ndarray) -> None:
+        self.marks.setdefault("row", np.arange(len(self)))
+        for arrays in (self.fields, self.clocks, self.marks):
+            for name in arrays:
+                arrays[name] = arrays[name][rows]
+
+    def note(self, what: str, rows: np.ndarray) -> None:
+        """Tells the user what was done at these rows."""
+        self.origin.notes.append(f"{what} ({self.place(rows[0])}{f' and {len(rows) - 1:,} more' * (len(rows) > 1)}).")
+
+    def drop(self, rows: np.ndarray, why: str) -> None:
+        if len(rows):
+            self.note(f"Rows that {why} were dropped", rows)
+            self.take(np.delete(np.arange(len(self)), rows))
+
+
+def as_records(parts: dict[str, np.ndarray]) -> np.ndarray:
+    kinds = [(name, part.dtype, part.shape[1:]) for name, part in parts.items()]
+    return np.array(list(zip(*parts.values(), strict=True)), kinds)
+
+
+def with_last_steps(dataset: Dataset) -> Dataset:
+    """For learning: every reward has a row, and `next_is_real` is false wherever the next observation is an estimate.
+
+    A time-out bootstraps, so the critics need some next observation. The step's own would pay its reward for ever, and
+    a terminal would end the value there. A linear model of the real transitions gives one that is near the truth.
+    """
+    if (steps := dataset.last_steps) is None:
+        return dataset
+    steps = steps[steps["after"] < len(dataset)]  # a user may have cut or changed the arrays
+    steps = steps[(dataset.next_observations[steps["after"]] == steps["observations"]).all(axis=1)]
+    real = np.flatnonzero(dataset.next_is_real)
+    real = real[:: 1 + len(real) // 20_000]
+    known = np.hstack([dataset.observations[real], dataset.actions[real]], dtype=np.float64)
+    changes = dataset.next_observations[real].astype(np.float64) - dataset.observations[real]
+    centre, scale = known.mean(axis=0), known.std(axis=0) + 1e-6
+    weights = np.linalg.lstsq((known - centre) / scale, changes - changes.mean(axis=0), rcond=1e-3)[0]
+    expected = changes.mean(axis=0) + (np.hstack([steps["observations"], steps["actions"]]) - centre) / scale @ weights
+
+    added = {name: steps[name] for name in steps.dtype.names or () if getattr(dataset, name, None) is not None}
+    added["next_observations"] = steps["observations"] + expected.clip(changes.min(axis=0), changes.max(axis=0))
+    added |= {"terminals": np.False_, "timeouts": np.True_, "next_is_real": np.False_}
+    arrays = {name: np.insert(getattr(dataset, name), steps["after"] + 1, added[name], axis=0) for name in added}
+    arrays["timeouts"][steps["after"] + np.arange(len(steps))] = False
+    return replace(dataset, **arrays, last_steps=None)
 
 
 def pool_rows(dataset: Dataset, spaces: Spaces) -> np.ndarray:

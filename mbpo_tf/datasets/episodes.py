@@ -1,16 +1,21 @@
-"""From a log to a dataset: where episodes end, why, and what follows each row."""
+"""From any log to a dataset: the order of its rows, where episodes end and why, and what follows each row."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from mbpo_tf.config.dataset_section import Ending
-from mbpo_tf.datasets.dataset import Dataset, Log
-from mbpo_tf.datasets.fields import FLAGS
+from mbpo_tf.config.dataset_section import Ending, RowMeaning
+from mbpo_tf.datasets.alignment import align
+from mbpo_tf.datasets.dataset import Dataset, Log, as_records
+from mbpo_tf.datasets.fields import FLAGS, OPTIONAL, say_option
+from mbpo_tf.datasets.motion import Motion, distances, gaps
+from mbpo_tf.datasets.ordering import put_in_order
+from mbpo_tf.datasets.stretches import find_stretches
 from mbpo_tf.errors import InputError
 
-_BLOCK_ROWS = 16_384
+_BLOCK_ROWS = 4096
+_NOTHING_FOLLOWS = "No row is followed by another of its episode. Store next observations, or longer episodes."
 
 
 class EndRules(NamedTuple):
@@ -22,85 +27,135 @@ class EndRules(NamedTuple):
     can_terminate: bool = True
 
 
-def gaps(observations: np.ndarray, next_observations: np.ndarray) -> np.ndarray:
-    """bool [N]: the next row does not start where this one ended."""
-    return np.append((next_observations[:-1] != observations[1:]).any(axis=1), False)
-
-
-def ends_of_labels(labels: np.ndarray, fields: dict[str, np.ndarray], where: Callable[[int], str]) -> np.ndarray:
-    """The `ends` that a column of episode numbers marks."""
-    changes = np.append(labels[1:] != labels[:-1], False)
-    if "next_observations" in fields and fields.keys() & {"terminals", "dones"}:
-        return changes  # each row is a whole transition, so they may come in any order
-    flagged = np.any([np.zeros_like(changes), *(fields[name] for name in FLAGS if name in fields)], axis=0)
-    # A label may come again once its episode has ended, as in logs that were joined.
-    unfinished = set()
-    for row in np.flatnonzero(changes).tolist():
-        if not flagged[row]:
-            unfinished.add(labels[row])
-        if labels[row + 1] in unfinished:
-            raise InputError(
-                f"episode {labels[row + 1]} goes on in {where(row + 1)}, after rows of another. "
-                "Sort the rows by episode, then by step."
-            )
-    return changes
+def arrange(log: Log, meaning: RowMeaning, time_limit: int | None) -> None:
+    """Every layout passes through here. Afterwards each row is a step, and the next row follows it or is cut off."""
+    if meaning == "steps":
+        log.clocks.clear()
+        log.marks.pop("recording", None)
+    put_in_order(log, keeps_rows=meaning == "steps")
+    find_stretches(log)
+    align(log, meaning, time_limit)
+    fields, flagged = log.fields, log.flagged()
+    final = log.marks.get("final", np.zeros(len(log), bool))
+    inside = ~flagged & ~(final & np.roll(flagged, 1))
+    for cause, rows in log.splits.items():
+        if (rows := rows & inside).any():
+            log.note(f"It was split inside an episode where {cause}", np.flatnonzero(rows))
+    if not final.any():
+        return
+    if "next_observations" not in fields:
+        is_lost = (log.marks.get("lost", 0) > 0) | log.changes("piece") | log.changes("stream")
+        fields["next_is_real"] = np.where(flagged, np.roll(final, -1) & ~is_lost, ~fields["cuts"])
+        fields["next_is_real"][-1] = False
+        fields["next_observations"] = np.roll(fields["observations"], -1, axis=0)
+    fields["cuts"] = fields["cuts"] | np.roll(final, -1)
+    if final.all():
+        raise InputError(_NOTHING_FOLLOWS)
+    log.take(np.flatnonzero(~final))
 
 
 def assemble(log: Log, rules: EndRules) -> Dataset:
-    """Takes over the log's arrays and changes them in place, so that a large file is not held twice."""
+    """Takes over an arranged log's arrays and changes them in place, so that a large file is not held twice."""
     fields = log.fields
-    marked = np.any([fields[name] for name in FLAGS if name in fields], axis=0)
-    ends = _find_ends(log, marked.copy(), rules.time_limit)
-    terminals = fields["terminals"] if "terminals" in fields else _tell_terminals(log, marked, ends, rules)
-    last_rows, lengths = _episodes(ends)
-    if "terminals" not in fields and lengths[-1] == rules.time_limit:
-        ends[-1] = True  # flags of first rows, and episode numbers, cannot mark the end of the last episode
-    log.origin.unfinished = np.flatnonzero((~ends | fields.get("cuts", False))[last_rows]).tolist()
+    ends, terminals = _find_ends(log, rules)
+    stops = ends | fields["cuts"]
+    last_rows = np.append(np.flatnonzero(stops[:-1]), len(log) - 1)
+    lengths = np.diff(last_rows, prepend=-1)
+    log.origin.unfinished = np.flatnonzero(~ends[last_rows]).tolist()
+    if "step" in log.marks or "lost" in log.marks:
+        log.origin.partial = np.flatnonzero(_ages(log, ends, rules.time_limit)[0][last_rows] >= lengths).tolist()
     returns = np.add.reduceat(fields["rewards"], last_rows + 1 - lengths, dtype=np.float64)
 
     for name in FLAGS:
         fields.pop(name, None)
-    fields |= {"terminals": terminals, "timeouts": ends & ~terminals, "next_is_real": np.ones_like(ends)}
+    log.marks.clear()
+    fields |= {"terminals": terminals, "timeouts": stops & ~terminals}
     if "next_observations" not in fields:
-        _take_next_from_rows(fields, ends)
-    return Dataset(**fields, episode_returns=returns, episode_lengths=lengths)
+        fields["next_observations"] = np.roll(fields["observations"], -1, axis=0)
+        fields["next_is_real"] = np.append(~stops[:-1], False)
+    last_steps = None
+    if not fields.setdefault("next_is_real", np.ones_like(ends)).all():
+        last_steps = _set_last_steps_aside(fields, ends, stops)
+    return Dataset(**fields, episode_returns=returns, episode_lengths=lengths, last_steps=last_steps)
 
 
-def _episodes(ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each episode's last row, and its length."""
-    last_rows = np.append(np.flatnonzero(ends[:-1]), len(ends) - 1)
-    return last_rows, np.diff(last_rows, prepend=-1)
+def _ages(log: Log, ends: np.ndarray, time_limit: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """How many steps of its episode came before each row, lost ones too; and whether there may have been more."""
+    steps, limit = log.marks.get("step"), time_limit or np.inf
+    if steps is not None:
+        onward = np.diff(steps)[(ends & ~log.changes("stream"))[:-1]] > 0
+        if onward.sum() <= len(onward) / 2 and (
+            steps.max() <= limit or (np.diff(steps)[~log.changes("stream")[:-1]] < 0).any()
+        ):
+            # The count starts again with each episode, from 0 or from 1.
+            from_one = steps.min() == 1 and steps.max() != limit - 1
+            return steps - from_one, np.zeros_like(ends)
+    lost = np.zeros(len(log)) + log.marks.get("lost", 0)
+    goes_on = ~ends & (~log.fields["cuts"] | ((lost > 0) & (lost < limit) & ~log.changes("stream")))
+    rows = np.arange(len(log))
+    first = np.maximum.accumulate(rows * np.append(True, ~goes_on[:-1]))
+    places = rows + np.append(0, np.cumsum(lost * goes_on)[:-1])
+    is_known = np.append(False, (ends & ~log.changes("stream"))[:-1])
+    if steps is None:
+        # A hole in time after an end may hide first steps, unless every reset takes its time.
+        paused = is_known & np.roll(log.fields["cuts"], 1)
+        is_known &= ~paused | (paused.sum() > max(4, 0.8 * is_known.sum()))
+        return places - places[first], ~is_known[first] | (places - places[first] > rows - first)
+    # A running total tells the age in a recording's first episode, and shows rows that were lost after an end.
+    is_known &= np.diff(steps, prepend=np.nan) > 0
+    missed = np.where(is_known, np.roll(lost, 1), np.where(steps > 1, steps, 0))
+    is_known = missed < limit
+    return places - places[first] + np.where(is_known, missed, 0)[first], ~is_known[first]
 
 
-def _find_ends(log: Log, ends: np.ndarray, time_limit: int | None) -> np.ndarray:
-    """Adds to the ends that the file marks."""
-    fields = log.fields
-    if "timeouts" in fields:
-        return ends
-    if "next_observations" in fields:
-        return ends | gaps(fields["observations"], fields["next_observations"])
-    if "ends" in fields or "dones" in fields:
-        return ends
+def _find_ends(log: Log, rules: EndRules) -> tuple[np.ndarray, np.ndarray]:
+    """The last rows of episodes, and those of them that are terminal."""
+    fields, limit, marked = log.fields, rules.time_limit, log.flagged()
+    ends = marked.copy()
+    if (
+        "timeouts" not in fields
+        and "next_observations" in fields
+        and ("final" not in log.marks or "next_is_real" not in fields)
+    ):
+        ends |= gaps(fields["observations"], fields["next_observations"]) & ~fields["cuts"]
+    elif not fields.keys() & {"timeouts", "ends", "dones"}:
+        ends |= _unmarked_time_outs(log, marked, limit)
+    terminals = fields["terminals"] if "terminals" in fields else _tell_terminals(log, marked, ends, rules)
+    if limit and ("timeouts" not in fields or not ends[-1]):
+        # First-row flags and episode numbers cannot mark the end of a recording's last episode.
+        ends |= np.append(fields["cuts"][:-1], True) & (_ages(log, ends, limit)[0] == limit - 1)
+    return ends, terminals
 
-    lacking = "It stores neither time-outs nor next observations"
-    if time_limit is None:
-        log.origin.notes.append(
-            f"{lacking}, so episodes end only at terminals, and any that timed out are joined to the next. "
-            "Name a task with a time limit to part them."
-        )
-        return ends
-    log.origin.notes.append(f"{lacking}, so episodes were ended at the task's time limit of {time_limit:,} steps.")
-    stops = np.append(np.flatnonzero(ends) + 1, len(ends))
-    for start, stop in zip(np.append(0, stops[:-1]), stops, strict=True):
-        ends[start + time_limit - 1 : stop : time_limit] = True
-    return ends
+
+def _unmarked_time_outs(log: Log, marked: np.ndarray, limit: int | None) -> np.ndarray:
+    lacking, steps = "It stores neither time-outs nor next observations", log.marks.get("step")
+    if steps is not None and (restarts := np.diff(steps, append=np.inf) < 0).any():
+        return restarts & (steps == steps.max()) & (limit is None)
+    if limit:
+        log.origin.notes.append(f"{lacking}, so episodes were ended at the task's time limit of {limit:,} steps.")
+        return _ages(log, marked, limit)[0] % limit == limit - 1
+    # Without a task, the limit shows as a leap of the observations at a fixed age.
+    ages, motion = _ages(log, marked, None)[0].astype(int), Motion(log)
+    rows = np.flatnonzero(~(marked | log.fields["cuts"])[: min(len(log) - 1, 50_000)])
+    for row in rows[np.argsort(-motion.of_rows(rows))[:5]]:
+        ends = ages % (limit := ages[row] + 1) == limit - 1
+        at_limit = np.flatnonzero(ends & ~marked)
+        if len(at_limit) > 2 and motion.leaps(at_limit, at_limit - 1):
+            log.origin.notes.append(
+                f"{lacking}. Episodes were ended every {limit:,} steps, where they leap to a reset."
+            )
+            return ends
+    log.origin.notes.append(
+        f"{lacking}, so any episode that timed out is joined to the next. Name a task with a time limit."
+    )
+    return np.zeros_like(marked)
 
 
 def _tell_terminals(log: Log, marked: np.ndarray, ends: np.ndarray, rules: EndRules) -> np.ndarray:
     """For a log that marks ends without their cause. A gap is no mark: the rows may be shuffled or rounded."""
     fields = log.fields
     timeouts = fields.get("timeouts", np.False_)
-    terminals = (fields["dones"] if "dones" in fields else fields["ends"]) & ~timeouts
+    terminals = fields.get("dones", fields.get("ends", marked)) & ~timeouts
     # A `done` that is no time-out is a terminal. A new episode number only shows that the recording moved on.
     if ("dones" in fields and timeouts.any()) or not terminals.any():
         return terminals
@@ -111,42 +166,75 @@ def _tell_terminals(log: Log, marked: np.ndarray, ends: np.ndarray, rules: EndRu
     if "dones" in fields and "timeouts" in fields:
         return terminals
 
-    if rules.termination and "next_observations" in fields:
+    is_loose = 2 * (ends & ~marked).sum() > (~marked).sum()
+    if rules.termination and "next_observations" in fields and fields.get("next_is_real", ends)[terminals].all():
         asked = terminals.copy() if "dones" in fields else ends
         last_steps = (fields[name][asked] for name in ("observations", "actions", "next_observations"))
         terminals[asked] = rules.termination(*last_steps)
         how = "the task's termination rule decided"
     elif rules.time_limit:
-        last_rows, lengths = _episodes(marked)
-        if lengths.max() > rules.time_limit:  # then the file leaves time-outs unmarked, and gaps show them
-            last_rows, lengths = _episodes(ends)
-        terminals[last_rows[lengths >= rules.time_limit]] = False
+        terminals &= ~_reached_limit(log, marked, ends, rules.time_limit, is_loose)
         how = f"marked ends before the task's time limit of {rules.time_limit:,} steps were taken to be terminal"
-    elif "dones" in fields and 2 * (ends & ~marked).sum() > (~marked).sum():
+    elif "dones" in fields and is_loose:
         # Loose transitions have no episode lengths to go by, and their flag is commonly the critic's mask.
         how = f"each {log.key('dones')} was taken to be terminal. If they are time-outs, say ends=timeout"
     else:
         raise InputError(
-            "It does not tell terminals from time-outs. Name a task with a time limit (--env, env=), say which they "
-            "all are (--ends, ends=, or for training dataset.ends=: terminal or timeout), or store a terminals flag."
+            "It does not tell terminals from time-outs. Name a task with a time limit (--env, env=), or store a "
+            f"terminals flag. If all ends are terminal or all are timeout, {say_option('ends', 'timeout')}."
         )
     log.origin.notes.append(f"It does not tell terminals from time-outs, so {how}.")
     return terminals
 
 
-def _take_next_from_rows(fields: dict[str, np.ndarray], ends: np.ndarray) -> None:
-    """The row after an episode's last is a reset. A terminal row needs no s′ and stays; any other last row goes."""
-    obs, terminals = fields["observations"], fields["terminals"]
-    keep = terminals | ~ends
-    keep[-1] = terminals[-1]
+def _reached_limit(log: Log, marked: np.ndarray, ends: np.ndarray, limit: int, is_loose: bool) -> np.ndarray:
+    """bool [N]: an episode that ends here has run out of time, although the log may lack some of its rows."""
+    ages, may_be_older = _ages(log, marked, limit)
+    if ages.max() >= limit and (ends & ~marked).any():  # then the file leaves time-outs unmarked, and gaps show them
+        ages, may_be_older = _ages(log, ends, limit)
+    reached, obs = ages >= limit - 1, log.fields["observations"]
+    if is_loose:
+        return reached
+    early, is_whole = np.flatnonzero(marked & ~reached), ends & (ages == limit - 1)
+    has_clues = "lost" in log.marks and (log.clocks or "next_observations" in log.fields)
+    if is_whole.any() and not has_clues and (ages[early] >= 0.9 * limit - 1).all():
+        return ends  # where no episode ends clearly early, a few lost rows are likelier than a terminal
+
+    # Where first steps may be missing, the age of the likest row of another episode tells how many.
+    episodes = np.append(0, np.cumsum(ends[:-1] | (np.diff(ages) <= 0)))
+    is_sure = np.isin(episodes, episodes[is_whole]) if is_whole.any() else ~may_be_older
+    witnesses = np.flatnonzero(is_sure if is_sure.any() else ~is_sure)[:20_000]
+    stops = np.append(-1, np.flatnonzero(ends | log.fields["cuts"]))
+    for last in early[may_be_older[early]]:
+        others = witnesses[episodes[witnesses] != episodes[last]]
+        if not len(others):
+            raise InputError(
+                f"The episode that ends in {log.place(last)} is under the time limit, so it either terminated or was "
+                f"logged from midway. Add a step column, or choose terminal or timeout and "
+                f"{say_option('ends', 'terminal')}."
+            )
+        for first in (np.searchsorted(episodes, episodes[last]), stops[np.searchsorted(stops, last) - 1] + 1):
+            older_by = ages[others[distances(obs, obs[others], obs[first]).argmin()]] - ages[first]
+            reached[last] |= 2 * older_by > min(limit - 1 - ages[last], ages[others].max() - ages[first]) > 0
+    return reached
+
+
+def _set_last_steps_aside(fields: dict[str, np.ndarray], ends: np.ndarray, stops: np.ndarray) -> np.ndarray | None:
+    """Of the rows with no next observation, a terminal one needs none and stays. Returns those that timed out."""
+    obs, lacking = fields["observations"], ~fields["next_is_real"]
+    keep = fields["terminals"] | ~lacking
     if not keep.any():
-        raise InputError("No row is followed by another of its episode. Store next observations, or longer episodes.")
-    fields["next_observations"] = np.concatenate([obs[1:], obs[-1:]])
-    fields["next_observations"][terminals] = obs[terminals]
-    fields["next_is_real"] = ~terminals
-    fields["timeouts"] = np.append(fields["timeouts"][1:], False) & ~ends
+        raise InputError(_NOTHING_FOLLOWS)
+    fields["next_observations"][lacking] = obs[lacking]
+    leads_to_dropped = np.append(~keep[1:], False) & ~stops
+    fields["timeouts"] = fields["timeouts"] & ~lacking | leads_to_dropped & np.roll(stops, -1)
+
+    rows = np.flatnonzero(leads_to_dropped & np.roll(ends, -1)) + 1
+    parts = {name: fields[name][rows] for name in ("observations", "actions", "rewards", *OPTIONAL) if name in fields}
+    parts["after"] = rows - 1 - np.searchsorted(np.flatnonzero(~keep), rows)
     for name, values in fields.items():
         fields[name] = _compacted(values, keep)
+    return as_records(parts) if len(rows) else None
 
 
 def _compacted(values: np.ndarray, keep: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ import numpy as np
 
 from mbpo_tf.datasets.dataset import Log, Origin
 from mbpo_tf.datasets.fields import KEYS, OPTIONAL, check_length, check_size, checked, leaving_out
-from mbpo_tf.envs.spaces import Structure, flatten
+from mbpo_tf.envs.spaces import Spaces, Structure, flatten
 from mbpo_tf.errors import InputError
 
 _MAIN_FILE = "main_data.hdf5"
@@ -49,6 +49,7 @@ def read_minari_folder(folder: Path) -> Log:
 def read_minari_hdf5(folder: Path, file: h5py.Group) -> Log:
     metadata, names = _metadata(folder), episode_groups(file)
     origin, structure = _origin(metadata, "HDF5"), _observation_structure(metadata, in_hdf5=True)
+    origin.columns = _column_names(structure)
     # Observations count twice, since each is also a next observation.
     keys = ("observations", "observations", *_PER_STEP.values())
     check_size(sum(4 * _values_in(file[name].get(key)) for name in names for key in keys))
@@ -64,6 +65,7 @@ def _values_in(node: h5py.Group | h5py.Dataset | None) -> int:
 def _read_through_minari(folder: Path, metadata: Mapping[str, Any]) -> Log:
     origin = _origin(metadata, metadata["data_format"].capitalize())
     structure = _observation_structure(metadata, in_hdf5=False)
+    origin.columns = _column_names(structure)
     if structure is None or origin.action_bounds is None:
         # Minari would find them by importing and calling whatever the file names as its environment.
         raise InputError(f"Its {_METADATA} lacks the observation or action space. Save it again with a current Minari.")
@@ -128,6 +130,11 @@ def _observation_structure(metadata: Mapping[str, Any], in_hdf5: bool) -> Struct
 
     space = metadata.get("observation_space")
     return describe(json.loads(space)) if space else None
+
+
+def _column_names(structure: Structure | None) -> list[str] | None:
+    spaces = Spaces(0, 0, np.empty(0), np.empty(0), structure)
+    return spaces.names if spaces.has_names else None
 
 
 def _join(episodes: Iterable[tuple[str, dict[str, np.ndarray]]], origin: Origin) -> Log:

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from mbpo_tf.datasets.dataset import Log, Origin
+from mbpo_tf.datasets.dataset import ENDINGS, Log, Origin
 from mbpo_tf.errors import InputError
 from mbpo_tf.runs.resources import available_memory, gigabytes
 
 OPTIONAL = ("action_log_probs", "data_policy_mean", "data_policy_logvar", "q_target")
 VECTORS = ("observations", "actions", "next_observations", "data_policy_mean", "data_policy_logvar")
-FLAGS = ("terminals", "timeouts", "dones", "ends", "cuts")
+FLAGS = (*ENDINGS, "cuts", "firsts", "lasts")
 
 # The keys of the published layouts. The first one present is used, ahead of any looser spelling.
 KEYS = {
@@ -27,6 +27,10 @@ KEYS = {
     "action_log_probs": ("infos/action_log_probs", "action_log_probs", "log_probs"),
     **{name: (name, f"infos/{name}") for name in ("data_policy_mean", "data_policy_logvar", "q_target")},
 }
+
+
+def say_option(key: str, value: str) -> str:
+    return f"say so: dataset.{key}={value} (in load_dataset, {key}=; in dataset-info, --{key})"
 
 
 def check_size(declared_bytes: float) -> None:

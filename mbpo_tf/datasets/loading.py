@@ -18,12 +18,15 @@ import gymnasium as gym
 import h5py
 import numpy as np
 
-from mbpo_tf.config.dataset_section import ActionUnits, DatasetConfig, Ending
+from mbpo_tf.config.dataset_section import ActionUnits, DatasetConfig, Ending, RowMeaning
 from mbpo_tf.config.loading import load_config
 from mbpo_tf.datasets import arrays, checks, episodic
-from mbpo_tf.datasets.dataset import Dataset, Log, Origin
-from mbpo_tf.datasets.episodes import assemble, gaps
+from mbpo_tf.datasets.columns import in_order_of
+from mbpo_tf.datasets.dataset import Dataset, Log, Origin, as_records, with_last_steps
+from mbpo_tf.datasets.episodes import arrange, assemble
 from mbpo_tf.datasets.fields import KEYS, check_length, check_size, check_widths, checked
+from mbpo_tf.datasets.gathering import join
+from mbpo_tf.datasets.motion import gaps
 from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
@@ -42,6 +45,7 @@ _DAMAGE = (
     *(OSError, EOFError, LookupError, RuntimeError, TypeError, ValueError, AttributeError, AssertionError),
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, csv.Error),
 )
+_LOG_SUFFIXES = {".npz", ".h5", ".hdf5", ".csv", ".tsv", ".parquet"}
 # For when a dataset is passed on to `train`. Kept apart, so that a `Dataset` holds nothing but arrays.
 _origins: WeakKeyDictionary[Dataset, Origin] = WeakKeyDictionary()
 
@@ -52,26 +56,36 @@ class LoadedDataset(NamedTuple):
 
     @property
     def whole_episodes(self) -> np.ndarray:
-        """Unfinished episodes would drag any mean down, so they count only when there are no others."""
+        """Parts of episodes would drag any mean down, so they count only when there are no others."""
         every = np.arange(len(self.dataset.episode_returns))
-        return every if len(every) == len(self.origin.unfinished) else np.delete(every, self.origin.unfinished)
+        whole = np.setdiff1d(every, self.origin.unfinished + self.origin.partial)
+        return whole if len(whole) else every
 
 
 def load_dataset(
-    path: Source, env: str | gym.Env | None = None, *, ends: Ending | None = None, actions: ActionUnits = "auto"
+    path: Source,
+    env: str | gym.Env | None = None,
+    *,
+    ends: Ending | None = None,
+    actions: ActionUnits = "auto",
+    rows: RowMeaning = "auto",
 ) -> Dataset:
-    """The transitions in a file, a run folder, a Minari dataset's folder or id, or a dict of arrays with D4RL's keys.
+    """The transitions in a file, a run folder, a folder of logs, a Minari dataset, or a dict of arrays.
 
     `env` is an id or a live environment to check the data against, and to tell how its episodes end.
     `ends` is "terminal" or "timeout": how they all end, in data that does not tell the two apart.
     `actions` is "normalized" for stored actions that are scaled to ±1, or "environment" for ones that are not.
+    `rows` is "steps", "rlds", "dreamer" or "dreamer3": what a row holds, in data that does not show it.
     """
-    if ends is not None and ends not in get_args(Ending):
-        raise InputError(f"Unknown ends={ends!r}. Choose 'terminal' or 'timeout'.")
-    if actions not in get_args(ActionUnits):
-        raise InputError(f"Unknown actions={actions!r}. Choose 'environment', 'normalized' or 'auto'.")
+    for name, value, kind in (
+        ("ends", ends or "timeout", Ending),
+        ("actions", actions, ActionUnits),
+        ("rows", rows, RowMeaning),
+    ):
+        if value not in get_args(kind):
+            raise InputError(f"Unknown {name}={value!r}. Choose one of {', '.join(get_args(kind))}.")
     with optional_task(env) as task:
-        dataset, origin = read_dataset(path, task, ends, DatasetConfig(actions=actions))
+        dataset, origin = read_transitions(path, task, DatasetConfig(ends=ends, actions=actions, rows=rows))
     warn_of_notes(path, origin)
     _origins[dataset] = origin
     return dataset
@@ -100,16 +114,27 @@ def warn_of_notes(source: Source, origin: Origin) -> None:
 def read_dataset(
     source: Source, task: Task | None, ends: Ending | None = None, config: DatasetConfig | None = None
 ) -> LoadedDataset:
+    """The rows to learn from, which include the last steps that lack a next observation."""
+    config = (config or DatasetConfig()).model_copy(update={"ends": ends})
+    dataset, origin = read_transitions(source, task, config)
+    return LoadedDataset(with_last_steps(dataset), origin)
+
+
+def read_transitions(source: Source, task: Task | None, config: DatasetConfig) -> LoadedDataset:
     """Everything that the user should hear of is in the origin's notes."""
     found = _find(source) if isinstance(source, str | os.PathLike) else source
     try:
-        log = _read(found)
+        log = _read(found, task.spaces.names if task and task.spaces.has_names else [])
         check_widths(log)
         if task:
             checks.match_task(log, task)
-        checks.settle_actions(log, config or DatasetConfig(), task)
-        rules = checks.end_rules(task, ends)
-        dataset = Dataset(**log.fields) if isinstance(source, Dataset) else assemble(log, rules)
+        rules = checks.end_rules(task, config.ends)
+        if not isinstance(source, Dataset):
+            arrange(log, config.rows, rules.time_limit)
+        checks.settle_actions(log, config, task)
+        dataset = _reclose(log, source) if isinstance(source, Dataset) else assemble(log, rules)
+        if task:
+            dataset = in_order_of(task, dataset, log.origin)
     except InputError as error:
         raise InputError(f"Cannot use {source_name(source)}: {error}") from error.__cause__
     log.origin.notes = list(dict.fromkeys([*log.origin.notes, *checks.suspicions(dataset, log.origin, rules)]))
@@ -149,17 +174,18 @@ def _find(source: str | os.PathLike[str]) -> Path:
     )
 
 
-def _read(source: Any) -> Log:
+def _read(source: Any, names: list[str]) -> Log:
+    """`names` are those of the task's observations, if they have keys."""
     if isinstance(source, Dataset):
         return _reopen(source)
     if hasattr(source, "keys"):  # a DataFrame is no Mapping
-        return arrays.read_dict(source)
+        return arrays.read_dict(source, names)
     if not isinstance(source, Path):
         raise InputError(f"It is a {type(source).__name__}. Give a path, or a dict of arrays with D4RL's keys.")
     if RunFolder(source).holds_run():
         return _read_run(RunFolder(source))
     try:
-        return _read_folder(source) if source.is_dir() else _read_file(source)
+        return _read_folder(source, names) if source.is_dir() else _read_file(source, names)
     except InputError:
         raise
     except _DAMAGE as error:
@@ -187,16 +213,42 @@ def _reopen(dataset: Dataset) -> Log:
         check_length(name, len(fields[name]), "next_is_real", len(dataset.next_is_real))
     is_cut = not (dataset.terminals[-1] or dataset.timeouts[-1])
     origin = _origins.get(dataset) or Origin("Dataset", unfinished=[len(dataset.episode_returns) - 1] * is_cut)
+    if (steps := fields.pop("last_steps", None)) is not None:
+        # They go below the other rows, so that whatever is done to those is done to them.
+        for name in fields.keys() & set(steps.dtype.names):
+            if fields[name].shape[1:] == steps[name].shape[1:]:
+                fields[name] = np.concatenate([fields[name], steps[name]])
     return Log(fields, replace(origin, notes=list(origin.notes)))
 
 
-def _read_folder(path: Path) -> Log:
-    if (folder := episodic.minari_data_folder(path)) is None:
-        raise InputError("This folder is neither a run nor a Minari dataset. Give one of those, or a file.")
-    return episodic.read_minari_folder(folder)
+def _reclose(log: Log, given: Dataset) -> Dataset:
+    """The dataset that `_reopen` took apart."""
+    fields, count = log.fields, len(given)
+    if given.last_steps is None:
+        return Dataset(**fields)
+    parts = {name: fields[name][count:] for name in given.last_steps.dtype.names or () if name in fields}
+    last_steps = as_records(parts | {"after": given.last_steps["after"]}) if all(map(len, parts.values())) else None
+    return Dataset(**fields | {name: fields[name][:count] for name in parts}, last_steps=last_steps)
 
 
-def _read_file(path: Path) -> Log:
+def _read_folder(path: Path, names: list[str]) -> Log:
+    if folder := episodic.minari_data_folder(path):
+        return episodic.read_minari_folder(folder)
+    neither = "This folder is neither a run nor a Minari dataset, and"
+    files = sorted(file for file in path.glob("[!.]*") if _LOG_SUFFIXES.intersection(file.suffixes))
+    if not files:
+        raise InputError(f"{neither} holds no logs. Give one of those, or a file.")
+    logs = []
+    for file in files:
+        try:
+            logs.append(_read_file(file, names))
+        except (InputError, *_DAMAGE) as error:
+            why = error if isinstance(error, InputError) else _diagnosis(error)
+            raise InputError(f"{neither} its {file.name} cannot be read as a log. {why}") from None
+    return join(logs, [file.name for file in files])
+
+
+def _read_file(path: Path, names: list[str]) -> Log:
     if not path.is_file():
         raise InputError("It is a pipe or a device. Save the data to a file first.")
     with path.open("rb") as stream:
@@ -204,14 +256,14 @@ def _read_file(path: Path) -> Log:
     if start.startswith(b"PK"):
         with zipfile.ZipFile(path) as archive:
             if any(name.endswith(".npy") for name in archive.namelist()):
-                return arrays.read_npz(path, archive)
+                return arrays.read_npz(path, archive, names)
     elif start == b"\x89HDF" or h5py.is_hdf5(path):
         with h5py.File(path, "r") as file:
             if episodic.episode_groups(file):
                 return episodic.read_minari_hdf5(path.parent, file)
             if "num_episodes" in file and "columns" in file:
                 return episodic.read_d3rlpy_dump(file)
-            return arrays.read_hdf5(path, file)
+            return arrays.read_hdf5(path, file, names)
     elif start.startswith(b"\x80"):
         raise InputError("It is a pickle, which could run code and is never loaded. Save its arrays as NPZ or HDF5.")
 

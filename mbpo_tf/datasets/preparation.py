@@ -35,7 +35,7 @@ class TrainingData:
     facts: np.ndarray
     """[N, len(FACTS)], with 0 for what the dataset does not tell."""
     lacking_next: np.ndarray
-    """The numbers of the terminal transitions whose next observation is only a stand-in."""
+    """The numbers of the episodes' last steps whose next observation is only a stand-in. Their rewards are real."""
     holdout: np.ndarray
     """Other transitions, which are never trained on."""
     spaces: Spaces

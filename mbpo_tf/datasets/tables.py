@@ -21,10 +21,10 @@ import pyarrow.parquet
 
 from mbpo_tf.config.yaml_text import decode_text
 from mbpo_tf.datasets import fields as schema
-from mbpo_tf.datasets.cells import Where, decimal_mark, read_column
+from mbpo_tf.datasets.cells import Where, decimal_mark, missing, read_clue, read_column
 from mbpo_tf.datasets.dataset import Log, Origin
-from mbpo_tf.datasets.gathering import drop_unfilled, gather, mark_labelled_episodes
-from mbpo_tf.datasets.titles import Titles, meaning, titles_of_fields
+from mbpo_tf.datasets.gathering import UNSET_IN_BARE_ROWS, drop_unfilled, gather
+from mbpo_tf.datasets.titles import CLUES, Titles, meaning, titles_of_fields
 from mbpo_tf.errors import InputError
 
 MAX_TITLE_LINES = 50
@@ -42,7 +42,7 @@ def read_parquet(path: Path) -> Log:
         schema.check_size(sum(8 * each.num_values for each in chunks if meaning(each.path_in_schema.split(".")[0])[0]))
         found = _find_fields(titles, "")
         table = file.read([title for each in found.values() for title in each])
-    return _read_columns(table, titles, found, Origin("Parquet"), ",", "row {}".format)
+    return _read_columns(table, titles, found, Origin("Parquet"), ",", "row {}".format, {})
 
 
 def read_csv(path: Path, start: bytes) -> Log:
@@ -56,10 +56,12 @@ def read_csv(path: Path, start: bytes) -> Log:
     text += "\n\n" * (len(text) < _BLOCK_BYTES)  # pyarrow refuses a file that ends with its header
     encoded = text.encode()
     del text
-    table, where = _read_rows(encoded, header_line, delimiter, titles, titles.index(found["rewards"][0]))
+    table, where, recording = _read_rows(encoded, header_line, delimiter, titles, titles.index(found["rewards"][0]))
     del encoded
     origin = Origin("TSV" if delimiter == "\t" else "CSV")
-    return _read_columns(table.rename_columns(titles), titles, found, origin, delimiter, where)
+    return _read_columns(
+        table.rename_columns(titles), titles, found, origin, delimiter, where, {"recording": recording}
+    )
 
 
 def _unpacked(path: Path, start: bytes) -> bytes:
@@ -91,7 +93,7 @@ def _find_header(text: str) -> tuple[int, str, list[str]]:
     for number, line in enumerate(islice(io.StringIO(text, newline=""), MAX_TITLE_LINES + 1), start=1):
         for delimiter in ",;\t|":
             titles = _cells(line, delimiter) if delimiter in line and "\0" not in line else []
-            if len({meaning(title)[0] for title in titles} - {None}) >= 3:
+            if len({meaning(title)[0] for title in titles} - {None, *CLUES[1:]}) >= 3:
                 headers[line.startswith("#")] = number, delimiter, titles
                 break
         else:
@@ -108,7 +110,7 @@ def _find_header(text: str) -> tuple[int, str, list[str]]:
 def _find_fields(titles: list[str], where: str) -> Titles:
     found = titles_of_fields(titles, where)
     needed = {"observations": "obs_0", "actions": "action_0", "rewards": "reward"}
-    if found.keys().isdisjoint({"dones", "ends", "episode"}):
+    if found.keys().isdisjoint({"dones", "ends", "episode", "firsts", "lasts", "discounts"}):
         needed["terminals"] = "terminated"
     for name, example in needed.items():
         if name not in found:
@@ -116,8 +118,13 @@ def _find_fields(titles: list[str], where: str) -> Titles:
     return found
 
 
-def _read_rows(text: bytes, header_line: int, delimiter: str, titles: list[str], probe: int) -> tuple[Any, Where]:
-    """The steps as a table of text cells. Only uneven rows, and those without a `probe` cell, pass through Python."""
+def _read_rows(
+    text: bytes, header_line: int, delimiter: str, titles: list[str], probe: int
+) -> tuple[Any, Where, np.ndarray]:
+    """The steps as a table of text cells, their lines, and for each the number of lines above it that are no steps.
+
+    Only uneven rows, and those without a `probe` cell, pass through Python.
+    """
     names, uneven = [str(place) for place in range(len(titles))], {}
 
     def set_aside(row: Any) -> str:
@@ -162,7 +169,7 @@ def _read_rows(text: bytes, header_line: int, delimiter: str, titles: list[str],
     if not len(kept):
         raise InputError(f"No rows follow the header in line {header_line}. Give a log with one row per step.")
     steps = steps[: len(kept)] if (kept == np.arange(len(kept))).all() else steps.take(kept)  # a slice is no copy
-    return steps, lambda row: line(every_number[kept[row]])
+    return steps, lambda row: line(every_number[kept[row]]), every_number[kept] - np.arange(len(kept))
 
 
 def _holds_a_step(row: list[str], titles: list[str], line: Callable[[], str]) -> bool:
@@ -177,17 +184,32 @@ def _holds_a_step(row: list[str], titles: list[str], line: Callable[[], str]) ->
     return True
 
 
-def _read_columns(table: Any, titles: list[str], found: Titles, origin: Origin, delimiter: str, where: Where) -> Log:
-    mark = decimal_mark([table[title] for name in found if name != "episode" for title in found[name]], delimiter)
+def _read_columns(
+    table: Any,
+    titles: list[str],
+    found: Titles,
+    origin: Origin,
+    delimiter: str,
+    where: Where,
+    marks: dict[str, np.ndarray],
+) -> Log:
+    mark = decimal_mark([table[title] for name in found if name not in CLUES for title in found[name]], delimiter)
+    if (bare := missing(table[found["rewards"][0]])).any():
+        bare &= missing(table[found["actions"][0]]) & ~missing(table[found["observations"][0]])
 
     def read(name: str, title: str) -> np.ndarray:
-        return schema.checked(name, title, read_column(name, title, table[title], mark, where))
+        if name in CLUES:
+            return read_clue(name, title, table[title], mark, where)
+        if name not in UNSET_IN_BARE_ROWS or not bare.any():
+            return schema.checked(name, title, read_column(name, title, table[title], mark, where))
+        rows = np.flatnonzero(~(bare & missing(table[title])))
+        stored = read_column(name, title, table[title].take(rows), mark, lambda row: where(rows[row]))
+        values = np.zeros((len(table), stored.shape[1]), np.float32)
+        values[rows] = stored
+        return schema.checked(name, title, values)
 
     log = gather(found, [title for title in titles if title and "__index" not in title], read, origin)
+    log.marks |= marks | ({"bare": bare} if bare.any() else {})
     drop_unfilled(log)
-    for title in found.get("episode", []):
-        labels = pc.utf8_trim_whitespace(table[title][: len(log.fields["rewards"])].cast(pa.string()).fill_null(""))
-        if (blank := pc.index(labels, "").as_py()) >= 0:
-            raise InputError(f"{title} is empty in {where(blank)}. Fill it in on every row.")
-        mark_labelled_episodes(log, labels.to_numpy(), where)
+    log.where = where
     return log

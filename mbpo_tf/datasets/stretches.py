@@ -1,0 +1,109 @@
+"""Where a log that is in order breaks off. No transition leads from one stretch to the next."""
+
+import numpy as np
+
+from mbpo_tf.datasets.clocks import LATE, period_of
+from mbpo_tf.datasets.dataset import Log
+from mbpo_tf.datasets.motion import Motion, distances
+from mbpo_tf.datasets.ordering import TRUST_ROWS
+from mbpo_tf.errors import InputError
+
+
+def find_stretches(log: Log) -> None:
+    """Sets the flags `cuts` and `ends`, and the marks `lost` and `step`."""
+    fields, marks = log.fields, log.marks
+    if log.keys.get("ends") == "episode_starts":
+        fields["ends"] = np.append(fields["ends"][1:], False)
+    if "episode" in marks and "ends" not in fields:
+        fields["ends"] = log.changes("episode") & ~log.changes("stream")
+    apart = log.changes("stream") | log.changes("piece") | fields.get("cuts", False)
+    inside = ~(apart | log.flagged() | log.changes("episode"))
+    inside[-1] = False
+
+    found = _read_clocks(log, inside) if log.clocks else {}
+    if "recording" in marks:
+        found["a blank row or another header comes"] = _recording_breaks(log, inside, found)
+    if "next_observations" in fields:
+        # Stored next observations know better than a clock, which may have paused while a simulator stood still.
+        wide = Motion(log).wide_gaps()
+        found = {cause: rows & wide for cause, rows in found.items()}
+        marks["lost"] = np.maximum(marks.get("lost", 0), wide & inside) * wide
+        if "timeouts" in fields:
+            found["the next observation is not the next row's observation"] = wide
+    fields["cuts"] = apart
+    for cause, rows in found.items():
+        log.splits[cause] = rows & ~fields["cuts"]
+        fields["cuts"] = fields["cuts"] | rows
+
+
+def _read_clocks(log: Log, inside: np.ndarray) -> dict[str, np.ndarray]:
+    """For each cause of a break, the rows that it follows."""
+    intervals = {title: np.diff(values, append=np.nan) for title, values in log.clocks.items()}
+    periods = {title: period_of(values[inside]) for title, values in intervals.items()}
+    # A vector environment's total may count all of its environments.
+    strides = {1, log.marks["stream"].max() + 1 if "stream" in log.marks else 1}
+    periods |= {title: 1 for title in log.counters & periods.keys() if (intervals[title][inside] == 1).any()}
+    counters = [title for title in periods if title in log.counters and periods[title] in strides]
+    is_sure = bool(counters) or "next_observations" in log.fields
+    found, lost = {}, np.zeros(len(log))
+    for title in sorted(periods, key=lambda title: title not in counters):
+        if np.isnan(period := periods[title]):
+            continue
+        ticks = intervals[title] / period
+        if title in log.counters and not is_sure:
+            raise InputError(
+                f"{title} counts in steps of {period:g}, so the rows between may be missing. Store every step, "
+                f"or next observations. {TRUST_ROWS}"
+            )
+        ties = (ticks == 0) & inside
+        is_coarse = title not in counters and (is_sure or ties.sum() > 0.2 * inside.sum())
+        if not (is_sure and (is_coarse or "next_observations" in log.fields)):
+            _check_one_row_at_a_time(log, title, ties, inside)
+        # A step count vouches for the rows beside a time that is as unsteady as a busy computer's.
+        is_unsteady = counters and title not in counters and (abs(ticks[inside] % 1 - 0.5) < 0.25).mean() > 0.1
+        skips = ticks > (10 if is_unsteady else LATE)
+        found[f"{title} {'skips' if title in counters else 'has a hole'}"] = skips
+        found[f"{title} starts again"] = ticks < 0
+        found[f"{title} is unknown"] = np.append(np.isnan(ticks[:-1]), False)
+        if not is_coarse:
+            # Either of two rows with one number may be the one that the rows around them belong to.
+            doubtful = ties & ~np.roll(log.flagged(), 1)
+            found[f"{title} repeats"] = ties | np.roll(doubtful, 1) | np.roll(doubtful, -1)
+        if not (counters or ties.sum() > 0.2 * inside.sum()) and (ticks < 0).any():
+            steps = np.nan_to_num(log.clocks[title] / period)
+            if 0 <= steps.min() < steps.max() / 2 and abs(steps - steps.round()).max() < 0.2:
+                log.marks["step"] = steps.round()  # a simulator's time since the reset
+        if title in counters or not counters:
+            lost = np.maximum(lost, np.where(skips, np.round(ticks) - 1, 0))
+    log.marks["lost"] = lost
+    if counters:
+        title = min(counters, key=lambda title: np.nanmax(log.clocks[title]))
+        log.marks["step"] = np.nan_to_num(log.clocks[title] // periods[title])
+    return found
+
+
+def _check_one_row_at_a_time(log: Log, title: str, ties: np.ndarray, inside: np.ndarray) -> None:
+    """Rows share a time if the clock is coarse, or if several environments were logged in turn."""
+    if ties.sum() <= max(2, 0.3 * inside.sum()):
+        return
+    if title not in log.counters:
+        obs, turn = log.fields["observations"][:5000], round(inside.sum() / max((inside & ~ties).sum(), 1))
+        near, far = (np.median(distances(obs, obs[:-lag], obs[lag:])) for lag in (1, min(turn, len(obs) - 1)))
+        if near <= far:
+            return
+    raise InputError(
+        f"Several rows have the same {title} (first: {log.place(ties.argmax())}), as if of several environments. "
+        f"Add a column env_id or episode. {TRUST_ROWS}"
+    )
+
+
+def _recording_breaks(log: Log, inside: np.ndarray, by_clocks: dict[str, np.ndarray]) -> np.ndarray:
+    between = abs(np.diff(log.marks["recording"]))
+    # Some writers put a blank line after every row.
+    breaks = np.append(between > (np.median(between) if len(between) > 1 else 0), False)
+    if by_clocks and breaks.any():
+        # It is only a page break if the clocks and the observations both go on as usual.
+        motion, rows = Motion(log), np.flatnonzero(breaks)
+        steps = motion.sample[(inside & ~breaks & ~np.any(list(by_clocks.values()), axis=0))[motion.sample]]
+        breaks[rows] = motion.of_rows(rows) > 1.5 * motion.of_rows(steps).max(initial=0)
+    return breaks
