@@ -148,13 +148,17 @@ def _move_late_flags(log: Log, time_limit: int | None) -> None:
             is_late = (known[rows - 1] & ~known[rows]).mean() > 0.8
             is_late &= "next_observations" in fields or not motion.leaps(rows, rows - 1)
         else:
-            # Only the first episode is a row too long, since each later one loses a row as it gains one.
-            first, *others = _rows_since(flags)
-            is_too_long = first - 1 == time_limit and all(length == time_limit for length in others)
-            is_late = is_too_long and not motion.leaps(rows, rows - 1)
+            # The first to be flagged is a row too long. One that follows it loses a row as it gains one.
+            lengths = _rows_since(flagged := log.flagged())[flags[flagged]]
+            first, *others = lengths
+            limit = time_limit or (others[0] if name == "timeouts" and len(others) > 1 == len(set(others)) else None)
+            # Reset rows make an episode as long, but not the log's first, and they pay nothing.
+            is_too_long = first - 1 == limit == lengths.max() - 1
+            is_late = is_too_long and (flagged.argmax() == rows[0] or fields["rewards"][rows + 1].all())
+            is_late &= not motion.leaps(rows, rows - 1)
             is_late |= (len(rows) > 1 or len(log) == 2 * (first - 1) > 10) and motion.leaps(rows - 1, rows)
         if is_late:
-            log.note(f"{log.key(name)} marks the first row of the next episode, and was moved up a row", rows)
+            log.note(rows, f"{log.key(name)} flags are on the first row of the next episode", "and were moved up a row")
             fields[name] = np.roll(flags, -1) & ~(log.marks.get("lost", 0) * fields["cuts"] > 1)
 
 
@@ -172,14 +176,15 @@ def _mark_reset_rows(log: Log, time_limit: int | None) -> None:
     are_unpaid = unpaid[rows].mean() >= 0.5
     resets = rows[unpaid[rows]] if are_unpaid else rows
     by_chance = (np.count_nonzero(unpaid) - unpaid[rows].sum()) / (len(log) - len(rows))
-    lengths = _rows_since(flagged)[1:]
+    first, *lengths = _rows_since(flagged)
     is_sure = (are_unpaid or (len(rows) > 1 and not fields["cuts"][rows - 1].any())) and motion.leaps(
         resets, resets + 1
     )
-    is_sure |= are_unpaid and bool(time_limit and len(lengths) and lengths.max() == time_limit + 1)
-    if not (is_sure or (unpaid[rows].all() and by_chance ** len(rows) < 0.01)):
+    is_sure |= are_unpaid and max(lengths, default=0) - 1 == time_limit
+    is_likely = by_chance ** len(rows) < 0.01 or (not time_limit and set(lengths) == {first + 1})
+    if not (is_sure or (unpaid[rows].all() and is_likely)):
         return
-    log.note("The row after an episode's end is its reset, and was dropped", resets)
+    log.note(resets, "rows after an episode's end are its reset", "and were dropped")
     log.marks["final"] = np.isin(np.arange(len(log)), resets)
     if not is_sure:  # then it is not known to hold the episode's last observation
         log.marks["lost"] = np.maximum(log.marks.get("lost", 0), np.roll(log.marks["final"], -1))
@@ -194,4 +199,4 @@ def _forget_resets_stored_as_next(log: Log) -> None:
     joined = np.flatnonzero((log.flagged() & ~motion.wide_gaps())[:-1])
     if 2 * len(joined) >= len(ends) and motion.leaps(joined, joined - 1):
         log.fields["next_is_real"] = ~log.flagged()
-        log.note("The next observation of an episode's last step is the reset's, and was left out", ends)
+        log.note(ends, "last steps have the reset's observation as their next", "which was left out")

@@ -81,7 +81,7 @@ class Log:
 
     `dones`: the environment ended the episode, on a terminal or a time-out. `ends`: the next row is of another
     episode. `cuts`: the recording stops here, whether or not the episode does. Step arrays have `firsts`, `lasts`
-    and `discounts`.
+    and `discounts`, and Stable-Baselines has `starts`.
     """
 
     fields: dict[str, np.ndarray]
@@ -101,6 +101,8 @@ class Log:
     """As stored, for messages."""
     splits: dict[str, np.ndarray] = field(default_factory=dict)
     """The rows after which it was cut, by cause."""
+    is_trusted: bool = False
+    """The user says that each row is a step that follows the one above."""
     where: Callable[[int], str] = "row {}".format
 
     def __len__(self) -> int:
@@ -132,13 +134,13 @@ class Log:
             for name in arrays:
                 arrays[name] = arrays[name][rows]
 
-    def note(self, what: str, rows: np.ndarray) -> None:
-        """Tells the user what was done at these rows."""
-        self.origin.notes.append(f"{what} ({self.place(rows[0])}{f' and {len(rows) - 1:,} more' * (len(rows) > 1)}).")
+    def note(self, rows: np.ndarray, fault: str, outcome: str) -> None:
+        """Tells the user what was done at these rows. `fault` is in the plural."""
+        self.origin.notes.append(f"{len(rows):,} {fault} (first: {self.place(rows[0])}), {outcome}.")
 
     def drop(self, rows: np.ndarray, why: str) -> None:
         if len(rows):
-            self.note(f"Rows that {why} were dropped", rows)
+            self.note(rows, f"rows {why}", "and were dropped")
             self.take(np.delete(np.arange(len(self)), rows))
 
 

@@ -10,7 +10,7 @@ from mbpo_tf.datasets.alignment import align
 from mbpo_tf.datasets.dataset import Dataset, Log, as_records
 from mbpo_tf.datasets.fields import FLAGS, OPTIONAL, say_option
 from mbpo_tf.datasets.motion import Motion, distances, gaps
-from mbpo_tf.datasets.ordering import put_in_order
+from mbpo_tf.datasets.ordering import TRUST_ROWS, put_in_order
 from mbpo_tf.datasets.stretches import find_stretches
 from mbpo_tf.errors import InputError
 
@@ -29,10 +29,11 @@ class EndRules(NamedTuple):
 
 def arrange(log: Log, meaning: RowMeaning, time_limit: int | None) -> None:
     """Every layout passes through here. Afterwards each row is a step, and the next row follows it or is cut off."""
-    if meaning == "steps":
+    log.is_trusted = meaning == "steps"
+    if log.is_trusted:
         log.clocks.clear()
         log.marks.pop("recording", None)
-    put_in_order(log, keeps_rows=meaning == "steps")
+    put_in_order(log)
     find_stretches(log)
     align(log, meaning, time_limit)
     fields, flagged = log.fields, log.flagged()
@@ -40,7 +41,7 @@ def arrange(log: Log, meaning: RowMeaning, time_limit: int | None) -> None:
     inside = ~flagged & ~(final & np.roll(flagged, 1))
     for cause, rows in log.splits.items():
         if (rows := rows & inside).any():
-            log.note(f"It was split inside an episode where {cause}", np.flatnonzero(rows))
+            log.note(np.flatnonzero(rows), "splits were made inside episodes", f"where {cause}")
     if not final.any():
         return
     if "next_observations" not in fields:
@@ -133,7 +134,10 @@ def _unmarked_time_outs(log: Log, marked: np.ndarray, limit: int | None) -> np.n
         return restarts & (steps == steps.max()) & (limit is None)
     if limit:
         log.origin.notes.append(f"{lacking}, so episodes were ended at the task's time limit of {limit:,} steps.")
-        return _ages(log, marked, limit)[0] % limit == limit - 1
+        ends = _ages(log, marked, limit)[0] % limit == limit - 1
+        if not log.is_trusted:
+            _check_resets_follow(log, np.flatnonzero((ends & ~marked & ~log.fields["cuts"])[:-1]), marked, limit)
+        return ends
     # Without a task, the limit shows as a leap of the observations at a fixed age.
     ages, motion = _ages(log, marked, None)[0].astype(int), Motion(log)
     rows = np.flatnonzero(~(marked | log.fields["cuts"])[: min(len(log) - 1, 50_000)])
@@ -149,6 +153,23 @@ def _unmarked_time_outs(log: Log, marked: np.ndarray, limit: int | None) -> np.n
         f"{lacking}, so any episode that timed out is joined to the next. Name a task with a time limit."
     )
     return np.zeros_like(marked)
+
+
+def _check_resets_follow(log: Log, counted: np.ndarray, marked: np.ndarray, limit: int) -> None:
+    """One missing row shifts every later end that is found by counting, and each reset then comes equally early."""
+    motion, stops = Motion(log), marked | log.fields["cuts"]
+    counted = counted[:: 1 + len(counted) // 100]
+    windows = (np.arange(last, max(last - limit, -1), -1) for last in counted)
+    early_by = np.array([(motion.of_rows(rows) * ~stops[rows]).argmax() for rows in windows], int)
+    if not early_by.any():
+        return
+    offset = np.bincount(early_by[early_by > 0]).argmax()
+    rows = counted[early_by == offset]
+    if 3 * len(rows) >= len(counted) and motion.leaps(rows - offset, rows) and not motion.leaps(rows, rows - 1):
+        raise InputError(
+            f"It marks no time-outs, and its observations leap to a reset after {log.place(rows[0] - offset)}, short "
+            f"of the time limit, as if rows were missing. Store a timeouts flag or a step column. {TRUST_ROWS}"
+        )
 
 
 def _tell_terminals(log: Log, marked: np.ndarray, ends: np.ndarray, rules: EndRules) -> np.ndarray:
@@ -196,8 +217,7 @@ def _reached_limit(log: Log, marked: np.ndarray, ends: np.ndarray, limit: int, i
     if is_loose:
         return reached
     early, is_whole = np.flatnonzero(marked & ~reached), ends & (ages == limit - 1)
-    has_clues = "lost" in log.marks and (log.clocks or "next_observations" in log.fields)
-    if is_whole.any() and not has_clues and (ages[early] >= 0.9 * limit - 1).all():
+    if is_whole.any() and not log.clocks and (ages[early] >= 0.9 * limit - 1).all():
         return ends  # where no episode ends clearly early, a few lost rows are likelier than a terminal
 
     # Where first steps may be missing, the age of the likest row of another episode tells how many.

@@ -38,6 +38,8 @@ def gather(found: Titles, offered: Iterable[str], read: Callable[[str, str], np.
             values = log.fields.pop(name)
             check_length(log.key(name), len(values), keys["observations"], len(log.fields.get("observations", values)))
             log.fields[name] = values
+    if keys.get("ends") == "episode_starts":  # they turn into ends once the rows are in order
+        log.fields["starts"] = log.fields.pop("ends")
     for name in CLUES:
         for title in found.get(name, []):
             _add_clue(log, name, title, read(name, title))

@@ -5,14 +5,14 @@ import numpy as np
 from mbpo_tf.datasets.clocks import LATE, period_of
 from mbpo_tf.datasets.dataset import Log
 from mbpo_tf.datasets.fields import OPTIONAL, say_option
-from mbpo_tf.datasets.motion import gaps
+from mbpo_tf.datasets.motion import Motion, gaps
 from mbpo_tf.errors import InputError
 
 TRUST_ROWS = f"If each row does follow the one above it, {say_option('rows', 'steps')}."
 _MOST_ENVIRONMENTS = 256
 
 
-def put_in_order(log: Log, keeps_rows: bool) -> None:
+def put_in_order(log: Log) -> None:
     for title, values in list(log.clocks.items()):
         if np.isnan(values).mean() > 0.5:
             place = log.place(np.isnan(values).argmax())
@@ -21,7 +21,7 @@ def put_in_order(log: Log, keeps_rows: bool) -> None:
             del log.clocks[title]
     _part_streams(log)
     _part_episodes(log)
-    if keeps_rows:
+    if log.is_trusted:
         return
     if log.clocks and _is_shuffled(log):
         _sort(log)
@@ -117,11 +117,26 @@ def _runs_backwards(log: Log) -> bool:
     if "next_observations" in log.fields:
         obs, following = log.fields["observations"][:2000], log.fields["next_observations"][:2000]
         return bool(gaps(obs[::-1], following[::-1]).mean() < 0.5 * gaps(obs, following).mean())
-    if "episode" not in log.marks:
+    flagged, apart = log.flagged(), log.changes("episode") & ~log.changes("stream")
+    if flagged[apart].any() or (not apart.any() and flagged[-1]) or len(log) < 3:
         return False
-    # Each episode's end is flagged on its first row.
-    flagged, apart = log.flagged(), np.diff(log.groups()) != 0
-    return bool(flagged[0] and apart.any() and flagged[1:][apart].all() and not flagged[:-1][apart].any())
+    labels = log.episode_labels if apart.any() else None
+    counts_down = labels is not None and labels.dtype.kind in "iuf" and (labels[1:] <= labels[:-1]).all()
+    # Episodes are flagged on their first rows. With late flags they are too, but not the topmost.
+    if (counts_down or flagged[0]) and apart.any() and np.roll(flagged, -1)[apart].all():
+        return True
+    if counts_down or (flagged[0] and _resets_precede(log, np.flatnonzero(flagged[:-1])[1:])):
+        sign = "Its episode numbers count down" if counts_down else "Its episodes begin with their end flags"
+        raise InputError(f"{sign}, so it may run newest first. Add a step column, or reverse it. {TRUST_ROWS}")
+    return False
+
+
+def _resets_precede(log: Log, rows: np.ndarray) -> bool:
+    """Whether the observations leap into these flagged rows. With none, whether no leap follows the topmost."""
+    motion = Motion(log)
+    if not len(rows):
+        return not motion.leaps(np.array([0]), np.array([1]))
+    return bool(np.median(motion.of_rows(rows - 1)) > 1.5 * np.median(motion.of_rows(rows)))
 
 
 def _drop_repeats(log: Log) -> None:
@@ -160,6 +175,6 @@ def _turn_backward_runs(log: Log) -> None:
         last -= last < len(ticks) and ticks[last] == 1
         starts[[first, last + 1]] = True
         order[first : last + 1] = order[first : last + 1][::-1].copy()
-    log.note("Stretches that run newest first were put in order", np.array(runs)[:, 0])
+    log.note(np.array(runs)[:, 0], "stretches run newest first", "and were put in order")
     log.take(order)
     log.marks["piece"] = log.marks.get("piece", 0) * len(log) + np.cumsum(starts[:-1])

@@ -12,8 +12,8 @@ from mbpo_tf.errors import InputError
 def find_stretches(log: Log) -> None:
     """Sets the flags `cuts` and `ends`, and the marks `lost` and `step`."""
     fields, marks = log.fields, log.marks
-    if log.keys.get("ends") == "episode_starts":
-        fields["ends"] = np.append(fields["ends"][1:], False)
+    if "starts" in fields:
+        fields["ends"] = np.append(fields.pop("starts")[1:], False)
     if "episode" in marks and "ends" not in fields:
         fields["ends"] = log.changes("episode") & ~log.changes("stream")
     apart = log.changes("stream") | log.changes("piece") | fields.get("cuts", False)

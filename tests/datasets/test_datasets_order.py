@@ -4,7 +4,6 @@ In these logs the first observation is 1000 times the episode plus the step, and
 """
 
 import csv
-import re
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -135,8 +134,33 @@ def test_stored_next_observations_are_evidence(fault):
 def test_without_a_clock_a_short_time_out_is_not_a_terminal():
     assert read(columns(THREE[7:], "done")) == (38, [1007])
     assert read(columns(played(8, 20), "done")) == (26, [7])
+    assert read(columns(without(played(20, 20), 20), "done next_obs")) == (39, [])
     assert not load_dataset(columns(without(played(20, 20), 25), "done"), "Counting-v0").terminals.any()
     assert read(columns(THREE[::-1], f"{FLAGS} episode")) == (45, [1007])
+
+
+def test_without_a_clock_flags_and_episode_numbers_show_a_reversed_log():
+    assert read(columns(THREE[:-3][::-1], f"{FLAGS} episode")) == (42, [1007])
+    assert read(columns(THREE[28:] + THREE[20:28] + THREE[:20], f"{FLAGS} episode")) == (45, [1007])
+    for rows, names in (THREE, FLAGS), (THREE[:20], FLAGS), (played(20, 20), "episode"):
+        with pytest.raises(InputError, match=r"may run newest first.*dataset.rows=steps"):
+            read(columns(rows[::-1], names))
+    assert read(columns(THREE[19:-1], FLAGS)) == (25, [1007])  # it starts on an episode's last step
+
+
+@pytest.mark.parametrize(("others", "direction"), [("episode", 1), ("step", 1), ("step", -1)])
+def test_flags_of_first_rows_are_no_sign_of_a_reversed_log(others, direction):
+    rows = [row | {"episode_starts": row["step"] == 0} for row in THREE[::direction]]
+    assert read(columns(rows, f"episode_starts {others}")) == (45, [1007])
+
+
+def test_unmarked_time_outs_are_not_counted_from_the_wrong_row():
+    rows = played(20, 20, 20)
+    assert read(columns(rows, "terminated")) == (57, [])
+    assert read(columns(rows[7:], "terminated step")) == (50, [])
+    for faulty in rows[7:], without(rows, 25):
+        with pytest.raises(InputError, match=r"leap to a reset.*timeouts flag"):
+            read(columns(faulty, "terminated"))
 
 
 @pytest.mark.parametrize(
@@ -227,7 +251,7 @@ def with_reset_rows(rows, pay=0.0):
 def test_reset_rows_are_no_transitions(container, flags, others, caplog):
     count, terminals = read(container(columns(with_reset_rows(THREE), f"{flags} {others}")))
     assert (count, terminals) == (48 if others == "next_obs" else 47, [1007])
-    assert re.search(r"is its reset, and was dropped \((row 20|line 22) and 1 more\)", caplog.text)
+    assert "2 rows after an episode's end are its reset" in caplog.text
 
 
 @pytest.mark.parametrize("stores_next", [False, True])
@@ -378,8 +402,8 @@ def test_dataset_info_says_what_it_reordered_dropped_and_split(mbpo):
     rows = without(THREE, 5, 6)
     stdout = mbpo(f"dataset-info {as_csv(columns([*rows[:30], *rows[29:]][::-1], f'{FLAGS} step'))}")[1]
     assert "newest first, and were put in order" in stdout
-    assert "repeat the row before them were dropped (line 18)" in stdout
-    assert "split inside an episode where step skips (line 44)" in stdout
+    assert "repeat the row before them (first: line 18), and were dropped" in stdout
+    assert "1 splits were made inside episodes (first: line 44), where step skips" in stdout
     assert "mean 123.0" in stdout  # of the two whole episodes
 
 
