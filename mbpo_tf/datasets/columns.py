@@ -56,25 +56,31 @@ def _order_by_resets(dataset: Dataset, origin: Origin, task: Task) -> np.ndarray
     is_settled = origin.task_name == task.name or obs.shape[1] != spaces.full_obs_dim
     if is_settled or task.is_physical or not may_reset or obs.shape[1] == 1:
         return None
-    starts = np.flatnonzero(np.append(True, (dataset.terminals | dataset.timeouts)[:-1]))
+    starts = np.array(origin.resets or [0])  # a log may start in mid-episode
     starts = starts[:: 1 + len(starts) // 200]
     misfit = _misfit(obs[starts], _play(task, 0))
     box: Any = gym.spaces.flatten_space(task.env.observation_space)
     misfit += _outside(obs[:: 1 + len(obs) // 500], box.low - 1e-3, box.high + 1e-3)
+    order = _order_of_keys(obs, starts, misfit, origin, task) if spaces.has_names else None
+    if order is None and misfit.trace() >= 0.25:
+        from scipy.optimize import linear_sum_assignment  # slow to import
+
+        own, best = linear_sum_assignment(misfit)
+        if misfit[own, best].sum() <= 0.1 * misfit.trace():
+            column = int((misfit[own, own] - misfit[own, best]).argmax())
+            raise InputError(
+                f"Its observations fit {task.name} only in another order: column {best[column]} looks like the "
+                f"task's {column}. Store them in the task's order, or load them without naming the task."
+            )
+    return order
+
+
+def _order_of_keys(
+    obs: np.ndarray, starts: np.ndarray, misfit: np.ndarray, origin: Origin, task: Task
+) -> np.ndarray | None:
+    """As above, if the task's keys were flattened in another order."""
     own = np.arange(obs.shape[1])
-    if not spaces.has_names:
-        if misfit.trace() >= 0.25:
-            from scipy.optimize import linear_sum_assignment  # slow to import
-
-            if misfit[own, best := linear_sum_assignment(misfit)[1]].sum() <= 0.1 * misfit.trace():
-                column = int((misfit[own, own] - misfit[own, best]).argmax())
-                raise InputError(
-                    f"Its observations fit {task.name} only in another order: column {best[column]} looks like the "
-                    f"task's {column}. Store them in the task's order, or load them without naming the task."
-                )
-        return None
-
-    keys = [re.split(r"[/\[]", name)[0] for name in spaces.names]
+    keys = [re.split(r"[/\[]", name)[0] for name in task.spaces.names]
     parts = tuple(dict.fromkeys(keys))
     usual = [parts]
     if task.name.startswith(DMC_PREFIX) and (native := getattr(task.env.unwrapped, "observation_spec", None)):

@@ -68,6 +68,8 @@ class Origin:
     """The episodes whose recording stops before they end."""
     partial: list[int] = field(default_factory=list)
     """The episodes whose first steps are missing."""
+    resets: list[int] = field(default_factory=list)
+    """The transitions that are known to start an episode, since another has just ended."""
     columns: list[str] | None = None
     """The observations' names, if they were stored by key."""
     unused: list[str] = field(default_factory=list)

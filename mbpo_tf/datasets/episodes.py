@@ -67,6 +67,7 @@ def assemble(log: Log, rules: EndRules) -> Dataset:
         log.origin.partial = np.flatnonzero(_ages(log, ends, rules.time_limit)[0][last_rows] >= lengths).tolist()
     returns = np.add.reduceat(fields["rewards"], last_rows + 1 - lengths, dtype=np.float64)
 
+    fields["is_reset"] = np.append(False, (ends & (log.marks.get("lost", 0) == 0))[:-1])
     for name in FLAGS:
         fields.pop(name, None)
     log.marks.clear()
@@ -77,6 +78,7 @@ def assemble(log: Log, rules: EndRules) -> Dataset:
     last_steps = None
     if not fields.setdefault("next_is_real", np.ones_like(ends)).all():
         last_steps = _set_last_steps_aside(fields, ends, stops)
+    log.origin.resets = np.flatnonzero(fields.pop("is_reset")).tolist()
     return Dataset(**fields, episode_returns=returns, episode_lengths=lengths, last_steps=last_steps)
 
 
@@ -144,7 +146,7 @@ def _unmarked_time_outs(log: Log, marked: np.ndarray, limit: int | None) -> np.n
     for row in rows[np.argsort(-motion.of_rows(rows))[:5]]:
         ends = ages % (limit := ages[row] + 1) == limit - 1
         at_limit = np.flatnonzero(ends & ~marked)
-        if len(at_limit) > 2 and motion.leaps(at_limit, at_limit - 1):
+        if motion.leaps(at_limit, at_limit - 1):
             log.origin.notes.append(
                 f"{lacking}. Episodes were ended every {limit:,} steps, where they leap to a reset."
             )

@@ -212,7 +212,9 @@ def _reopen(dataset: Dataset) -> Log:
         fields[name] = checked(name, name, np.asarray(fields[name]))
         check_length(name, len(fields[name]), "next_is_real", len(dataset.next_is_real))
     is_cut = not (dataset.terminals[-1] or dataset.timeouts[-1])
-    origin = _origins.get(dataset) or Origin("Dataset", unfinished=[len(dataset.episode_returns) - 1] * is_cut)
+    resets = (np.flatnonzero((dataset.terminals | dataset.timeouts)[:-1]) + 1).tolist()
+    unfinished = [len(dataset.episode_returns) - 1] * is_cut
+    origin = _origins.get(dataset) or Origin("Dataset", unfinished=unfinished, resets=resets)
     if (steps := fields.pop("last_steps", None)) is not None:
         # They go below the other rows, so that whatever is done to those is done to them.
         for name in fields.keys() & set(steps.dtype.names):

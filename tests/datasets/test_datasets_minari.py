@@ -119,3 +119,13 @@ def test_what_is_missing_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "minari.dataset.minari_storage", None)
     with pytest.raises(InputError, match=r"\[minari\]"):
         load_dataset(ID)
+
+
+@pytest.mark.parametrize("storage", ["hdf5", "arrow"])
+def test_dict_observations_follow_the_tasks_keys_and_not_the_files(storage):
+    env, box = gym.make("Pendulum-v1").unwrapped, gym.spaces.Box(-9, 9, (1,))
+    env.observation_space = gym.spaces.Dict([("z", box), ("a", box)])
+    obs = {"a": np.float32([[1], [2], [3]]), "z": np.float32([[7], [8], [9]])}
+    spaces = spaces_of(env) | {"observation_space": gym.spaces.Dict(a=box, z=box)}
+    create([episode(1, observations=obs)], storage, env=None, **spaces)
+    assert load_dataset(ID, env).next_observations.tolist() == [[8, 2], [9, 3]]

@@ -383,6 +383,7 @@ def test_one_more_observation_than_actions_in_each_episode(container):
 
 def test_unmarked_time_outs_are_found_without_a_task():
     assert read(columns(played(20, 8, 20, 20, 20), "terminated"), None) == (83, [1007])
+    assert read(columns(played(8, 20, 8), "terminated"), None) == (33, [7, 2007])
 
 
 @pytest.mark.parametrize("given", [dict, lambda arrays: load_dataset(arrays)])
