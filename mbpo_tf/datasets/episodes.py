@@ -222,10 +222,16 @@ def _reached_limit(log: Log, marked: np.ndarray, ends: np.ndarray, limit: int, i
     if is_whole.any() and not log.clocks and (ages[early] >= 0.9 * limit - 1).all():
         return ends  # where no episode ends clearly early, a few lost rows are likelier than a terminal
 
+    # The same goes for an episode of unknown age that ends near the limit, in a log that is known to lose rows.
+    has_holes = (log.fields["cuts"] & ~ends).any()
+    reached |= may_be_older & (ages >= 0.8 * limit - 1) & has_holes
+    early = early[~reached[early]]
     # Where first steps may be missing, the age of the likest row of another episode tells how many.
     episodes = np.append(0, np.cumsum(ends[:-1] | (np.diff(ages) <= 0)))
     is_sure = np.isin(episodes, episodes[is_whole]) if is_whole.any() else ~may_be_older
-    witnesses = np.flatnonzero(is_sure if is_sure.any() else ~is_sure)[:20_000]
+    if not ages[is_sure].any():  # then any row may bear witness, unless holes inside episodes make ages doubtful too
+        is_sure = np.full(len(log), not has_holes)
+    witnesses = np.flatnonzero(is_sure)[:20_000]
     stops = np.append(-1, np.flatnonzero(ends | log.fields["cuts"]))
     for last in early[may_be_older[early]]:
         others = witnesses[episodes[witnesses] != episodes[last]]

@@ -139,6 +139,14 @@ def test_without_a_clock_a_short_time_out_is_not_a_terminal():
     assert read(columns(THREE[::-1], f"{FLAGS} episode")) == (45, [1007])
 
 
+def test_an_end_of_unknown_age_with_nothing_to_compare_it_to_is_refused():
+    arrays = columns(without(played(20, 8)[7:], 5, 14), "done time")
+    with pytest.raises(InputError, match=r"terminated or was logged from midway.*dataset.ends"):
+        read(arrays)
+    assert read(arrays, ends="timeout") == (15, [])
+    assert read(columns(without(played(20, 8, 8)[2:], 19), "done time")) == (29, [1007, 2007])
+
+
 def test_without_a_clock_flags_and_episode_numbers_show_a_reversed_log():
     assert read(columns(THREE[:-3][::-1], f"{FLAGS} episode")) == (42, [1007])
     assert read(columns(THREE[28:] + THREE[20:28] + THREE[:20], f"{FLAGS} episode")) == (45, [1007])
