@@ -14,7 +14,7 @@ import pyarrow.parquet
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mbpo_tf import InputError, load_config, load_dataset
+from mbpo_tf import InputError, Learner, load_config, load_dataset
 from mbpo_tf.datasets.loading import optional_task
 from mbpo_tf.datasets.preparation import prepare_data
 
@@ -405,6 +405,17 @@ def test_the_reward_of_every_last_step_is_trained_on(given):
     assert (np.flatnonzero(batch.terminal).tolist(), np.flatnonzero(batch.timeout).tolist()) == ([27], [19, 47])
     # A time-out that led back to its own observation would be paid its reward for ever.
     assert_allclose(batch.next_obs[[19, 47]], [[20, 2], [2020, 2]], atol=1e-3)
+
+
+def test_last_steps_reach_the_buffer_and_the_critics_batches():
+    config = load_config(None, {"rollout.real_ratio": 1}, preset="debug")
+    learner = Learner(config, Counter.observation_space, Counter.action_space, dataset=columns(THREE, FLAGS))
+    buffer = learner.replay_buffer
+    rows, _ = learner.updates.mix.sample(np.random.default_rng(0), (20,), 1)
+    batch = buffer.layout.split(rows.reshape(-1, rows.shape[-1]))
+    drawn = set(zip(batch.obs[:, 0].tolist(), batch.reward.tolist(), batch.terminal.tolist(), strict=True))
+    assert drawn == {(row["obs"][0], row["reward"], row["terminated"]) for row in THREE}
+    assert buffer.lacking_next.tolist() == [19, 27, 47]
 
 
 def test_dataset_info_says_what_it_reordered_dropped_and_split(mbpo):
