@@ -156,7 +156,8 @@ def _move_late_flags(log: Log, time_limit: int | None) -> None:
             is_too_long = first - 1 == limit == lengths.max() - 1
             is_late = is_too_long and (flagged.argmax() == rows[0] or fields["rewards"][rows + 1].all())
             is_late &= not motion.leaps(rows, rows - 1)
-            is_late |= (len(rows) > 1 or len(log) == 2 * (first - 1) > 10) and motion.leaps(rows - 1, rows)
+            if len(rows) > 1 or len(log) == 2 * (first - 1) > 10:
+                is_late |= motion.leaps(rows - 1, rows) and not motion.leaps(rows + 1, rows)
         if is_late:
             log.note(rows, f"{log.key(name)} flags are on the first row of the next episode", "and were moved up a row")
             fields[name] = np.roll(flags, -1) & ~(log.marks.get("lost", 0) * fields["cuts"] > 1)

@@ -224,7 +224,7 @@ def _reached_limit(log: Log, marked: np.ndarray, ends: np.ndarray, limit: int, i
 
     # The same goes for an episode of unknown age that ends near the limit, in a log that is known to lose rows.
     has_holes = (log.fields["cuts"] & ~ends).any()
-    reached |= may_be_older & (ages >= 0.8 * limit - 1) & has_holes
+    reached |= may_be_older & (ages >= 0.8 * limit - 1) & (has_holes or np.any(log.marks.get("lost", 0)))
     early = early[~reached[early]]
     # Where first steps may be missing, the age of the likest row of another episode tells how many.
     episodes = np.append(0, np.cumsum(ends[:-1] | (np.diff(ages) <= 0)))
@@ -233,6 +233,9 @@ def _reached_limit(log: Log, marked: np.ndarray, ends: np.ndarray, limit: int, i
         is_sure = np.full(len(log), not has_holes)
     witnesses = np.flatnonzero(is_sure)[:20_000]
     stops = np.append(-1, np.flatnonzero(ends | log.fields["cuts"]))
+    # Where every other episode runs out of time, a first row must look much like a reset's for an end to be early.
+    recorded = np.cumsum(marked) - marked
+    enough = 0.05 if is_whole.any() and may_be_older[np.searchsorted(recorded, recorded[early])].all() else 0.5
     for last in early[may_be_older[early]]:
         others = witnesses[episodes[witnesses] != episodes[last]]
         if not len(others):
@@ -243,7 +246,7 @@ def _reached_limit(log: Log, marked: np.ndarray, ends: np.ndarray, limit: int, i
             )
         for first in (np.searchsorted(episodes, episodes[last]), stops[np.searchsorted(stops, last) - 1] + 1):
             older_by = ages[others[distances(obs, obs[others], obs[first]).argmin()]] - ages[first]
-            reached[last] |= 2 * older_by > min(limit - 1 - ages[last], ages[others].max() - ages[first]) > 0
+            reached[last] |= older_by > enough * min(limit - 1 - ages[last], ages[others].max() - ages[first]) > 0
     return reached
 
 

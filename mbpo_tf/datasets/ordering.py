@@ -136,7 +136,7 @@ def _resets_precede(log: Log, rows: np.ndarray) -> bool:
     motion = Motion(log)
     if not len(rows):
         return not motion.leaps(np.array([0]), np.array([1]))
-    return bool(np.median(motion.of_rows(rows - 1)) > 1.5 * np.median(motion.of_rows(rows)))
+    return bool(np.median(motion.of_rows(rows - 1)) > np.median(motion.of_rows(rows)))
 
 
 def _drop_repeats(log: Log) -> None:

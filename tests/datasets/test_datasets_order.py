@@ -134,6 +134,9 @@ def test_stored_next_observations_are_evidence(fault):
 def test_without_a_clock_a_short_time_out_is_not_a_terminal():
     assert read(columns(THREE[7:], "done")) == (38, [1007])
     assert read(columns(played(8, 20), "done")) == (26, [7])
+    vague = columns(played(20, 20, 20)[10:], "done")
+    vague["obs"][0, 1] = 0.2  # its first row is likest another episode's third
+    assert read(vague) == (47, [])
     assert read(columns(without(played(20, 20), 20), "done next_obs")) == (39, [])
     assert not load_dataset(columns(without(played(20, 20), 25), "done"), "Counting-v0").terminals.any()
     assert read(columns(THREE[::-1], f"{FLAGS} episode")) == (45, [1007])
@@ -283,6 +286,12 @@ def test_a_real_vector_environments_log(stores_next, mode, shape):
     speed = np.clip(data.observations[:, 2] + 0.05 * (15 * data.observations[:, 1] + 3 * data.actions[:, 0]), -8, 8)
     assert_allclose(data.next_observations[:, 2], speed, atol=1e-4)
     assert len(data) == 3 * (145 + (mode == "NextStep" and stores_next))
+
+
+def test_a_jolt_before_the_last_step_does_not_hide_the_reset_rows():
+    arrays = columns(with_reset_rows(played(20, 20, 20)), FLAGS)
+    arrays["obs"][arrays["obs"][:, 0] % 1000 >= 19, 1] += 5
+    assert read(arrays) == (59, [])
 
 
 def test_a_first_step_that_earns_nothing_is_not_a_reset():
