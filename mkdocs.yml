@@ -27,13 +27,13 @@ nav:
       - datasets.md
       - models.md
       - exporting.md
-      - upgrading.md
   - Reference:
       - config.md
       - api.md
       - algorithm.md
       - papers.md
       - architecture.md
+      - changelog.md
   - Measurements:
       - results.md
       - benchmarks.md

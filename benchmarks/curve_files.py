@@ -16,17 +16,12 @@ from mbpo_tf.study.report.settings import settings_of
 
 # The published mean over the same final window, from the full curves; published.json holds only some of their points.
 FLOORS = {"HalfCheetah-v4": 5524, "Hopper-v4": 2453, "Walker2d-v4": 1992}
-# As many updates as take the same minutes, with the learning rates falling at the same real steps.
-LOOKAHEAD_CONTROL = {
-    "rollout.real_ratio": 1,
-    "agent.critic_utd": 8,
-    "agent.tau": 0.01,
-    "optimizer.milestones": [8 * updates for updates in load_config(preset="lookahead").optimizer.milestones],
-}
+# Where a task's row has another length than the preset's.
+LOOKAHEAD_STEPS = {"Walker2d-v4": 60_000, "InvertedDoublePendulum-v5": 10_000}
 DMC_STEPS = 25_000  # of two simulator steps each
 SETTINGS = {
     "lookahead": {"preset": "lookahead"},
-    "lookahead-control": {"preset": "lookahead", "overrides": LOOKAHEAD_CONTROL},
+    "lookahead-control": {"preset": "lookahead", "overrides": {"rollout.real_ratio": 1}},
     "fast": {"preset": "fast"},
     "control": {"preset": "fast", "overrides": {"rollout.real_ratio": 1}},
     "paper": {"preset": "paper"},
@@ -100,6 +95,8 @@ def _check_lengths(entries: Sequence[ScoredRun], added: Sequence[Source], stored
             steps = lengths.setdefault(source.task, entry.config.steps)
         elif source.setting == "lookahead" and source.task.startswith(DMC_PREFIX):
             steps = DMC_STEPS
+        elif source.setting.startswith("lookahead") and source.task in LOOKAHEAD_STEPS:
+            steps = LOOKAHEAD_STEPS[source.task]
         elif source.setting.startswith("lookahead") or source.task in FLOORS:
             steps = load_config(env=source.task, **SETTINGS[source.setting]).steps
         else:

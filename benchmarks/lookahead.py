@@ -6,6 +6,7 @@ python benchmarks/lookahead.py [--threads N] [--rounds N]
 from common import contest, matmul_flops, peak_job, report_peak, spread
 
 import mbpo_tf
+from mbpo_tf.transitions import SMALL_HIDDEN
 
 OBSERVATIONS, ACTIONS, STEPS_PER_JOB = 17, 6, 20
 CONFIG = {"env": "Walker2d-v4", "preset": "lookahead"}
@@ -29,7 +30,7 @@ def our_jobs(threads: int) -> dict:
 
     def updates() -> None:
         for t in range(STEPS_PER_JOB):
-            learner.updates.after_step(t, learner.model.real_ratio)
+            learner.updates.after_step(t, learner.imagination.real_ratio)
 
     def ensemble() -> None:
         batches = rng.integers(len(real), size=(STEPS_PER_CALL, config.model.num_networks, config.model.batch_size))
@@ -46,8 +47,11 @@ def report(seconds: dict[str, list[float]]) -> None:
     actor = matmul_flops(1, OBSERVATIONS, *agent.hidden, 2 * ACTIONS)
     critics = agent.num_critics * matmul_flops(1, inputs, *agent.hidden, 1)
     member = matmul_flops(1, inputs, *[model.hidden_dim] * model.hidden_layers, 1 + OBSERVATIONS)
+    # The calibration and the correction.
+    beside = matmul_flops(1, inputs, *SMALL_HIDDEN, 3 * (1 + OBSERVATIONS)) + matmul_flops(1, inputs, *SMALL_HIDDEN, 1)
     # A backward pass costs two forward ones, or one where only the input's gradient is needed.
-    update = 3 * (agent.lookahead + 1) * actor + 2 * agent.lookahead * member + (3 + 2 + 1) * critics
+    update = 3 * (agent.lookahead + 1) * actor + 2 * agent.lookahead * (member + beside) + (3 + 2 + 1) * critics
+    update += actor + critics + (member + beside) / 2  # δ, from two values of half a batch
     work = {
         "update": (STEPS_PER_JOB, agent.batch_size * update),
         "ensemble": (STEPS_PER_CALL, 3 * model.num_networks * model.batch_size * member),

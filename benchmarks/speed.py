@@ -31,7 +31,7 @@ def our_jobs(threads: int) -> dict:
 
     def sac() -> None:
         for _ in range(STEPS_PER_JOB):
-            learner.updates.after_step(next(clock), learner.model.real_ratio)
+            learner.updates.after_step(next(clock), learner.imagination.real_ratio)
 
     def ensemble() -> None:
         batches = rng.integers(len(real), size=(STEPS_PER_CALL, config.model.num_networks, BATCH))
@@ -39,7 +39,7 @@ def our_jobs(threads: int) -> dict:
 
     def rollouts() -> None:
         obs = real.layout.split(real.sample(rng, (ROLLOUTS,))).obs
-        learner.rollouts.roll_out(learner.agent, obs, 1, rng)
+        learner.rollouts.roll_out(learner.agent.sample_actions, obs, 1, rng)
 
     return {"peak": peak_job(), "ensemble": ensemble, "rollouts": rollouts, "mbpo-tf": sac}
 

@@ -1,8 +1,6 @@
 # Five model steps inside each update, on start states from 20-step rollouts. One setting for every task.
 steps: 30_000
 warmup_steps: 1000
-warmup_episode_steps: 100
-episode_patience: 100
 agent:
   lookahead: 5
   hidden: [128, 128]
@@ -11,8 +9,8 @@ agent:
   update_every: 5
   actor_lr: 1e-3
   critic_lr: 1e-3
-  alpha_lr: 1e-3
-  alpha: 0.1
+  alpha_lr: 5e-3
+  alpha: 1
   discount: 0.997
   discount_ramp: 25_000
   tau: 0.05
@@ -37,16 +35,16 @@ model:
   lr: 6e-3
   anneal_lr: true
   normalize_targets: true
+  train_freq: 125
   max_steps: 256
   patience: 50
   recent_share: 0.25
-  holdout_ratio: 0.05
-  max_holdout: 500
+  holdout_ratio: 0.25
+  max_holdout: 2500
 rollout:
   real_ratio: 0
   schedule: [0, 0, 20, 20]
-  batch_size: 2000
+  batch_size: 1000
   retain_epochs: 0
-  lookahead_noise: 1.2
 log:
   q_bias_every: null

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shlex
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
@@ -16,7 +15,6 @@ from mbpo_tf.callbacks.recording import wandb_callbacks
 from mbpo_tf.callbacks.stopping import StopRequest, StopRequested
 from mbpo_tf.config.schedule import describe_position
 from mbpo_tf.config.schema import Config
-from mbpo_tf.envs.rules import WrongRule
 from mbpo_tf.envs.task import EnvironmentFault
 from mbpo_tf.errors import InputError, Interrupted, NonFiniteError, TrainingError, one_line
 from mbpo_tf.learner import Learner
@@ -147,14 +145,6 @@ def _run(trainer: Trainer, folder: RunFolder) -> None:
             if learner.config.env.physical:  # a machine's faults come and go
                 raise Interrupted(message, folder.path) from error.__cause__ or error
             raise TrainingError(message) from error.__cause__
-        except WrongRule as error:
-            if not (learner.env_steps and (learner.config.env.physical or folder.read_record().get("env_steps"))):
-                raise  # no real step is kept, and neither is a new run's folder
-            trainer.save()
-            raise InputError(
-                f"{error} The {learner.env_steps} real steps are saved. To start from them, give the corrected command "
-                f"another --out, and add: --dataset {shlex.quote(str(folder.path))} warmup_steps=0"
-            ) from None
     except NonFiniteError as error:
         saved_at, now = trainer.recorder.saved_at, learner.offline_updates + learner.env_steps
         kept = (

@@ -75,21 +75,37 @@ class ReplayBuffer:
         """Rows by position, where 0 is the oldest held. The result has shape [*positions.shape, width]."""
         return self._ring.take((self.first + positions) % len(self._ring), axis=0)
 
+    def lacks_next(self) -> np.ndarray:
+        """bool, for each position."""
+        lacks = np.zeros(len(self), bool)
+        lacks[self.lacking_next[self.lacking_next >= self.first] - self.first] = True
+        return lacks
+
     def complete_positions(self) -> np.ndarray:
-        return np.delete(np.arange(len(self)), self.lacking_next[self.lacking_next >= self.first] - self.first)
+        return np.flatnonzero(~self.lacks_next())
+
+    def lots(self) -> np.ndarray:
+        """For each position, a number in [0, 1) that its transition keeps for good. Any range of them picks an even
+        sample, whatever the length of the episodes, since they step by the golden ratio."""
+        return np.arange(self.first, self.end) * ((math.sqrt(5) - 1) / 2) % 1
 
     def complete_rows(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Like `rows`, without those that have no real next observation."""
         numbers = self.first + self.complete_positions()
         return self.take(numbers[(start <= numbers) & (numbers < (self.end if stop is None else stop))] - self.first)
 
-    def copy(self) -> "ReplayBuffer":
-        """With room for only what it holds."""
-        twin = ReplayBuffer(self.layout, len(self), self._spaces)
+    def copy(self, room: int = 0) -> "ReplayBuffer":
+        twin = ReplayBuffer(self.layout, max(len(self), room), self._spaces)
         twin.restart_at(self.first)
         twin.add(self.rows())
         twin.given, twin.lacking_next = self.given, self.lacking_next
         return twin
+
+    def copy_from(self, other: "ReplayBuffer") -> None:
+        """Hold the same transitions, under the same numbers."""
+        self.restart_at(other.first)
+        self.set_capacity(other.capacity)
+        self.add(other.rows())
 
     def rows(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """A copy of the rows held whose numbers lie in [start, stop), oldest first."""
@@ -98,6 +114,12 @@ class ReplayBuffer:
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return self.take(rng.integers(len(self), size=shape))
+
+    def sample_known(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """Like `sample`, but a transition whose value would need its stand-in gives way to the one before it."""
+        positions = rng.integers(len(self), size=shape)
+        goes_on = self.layout.split(self.take(positions)).terminal == 0
+        return self.take(np.maximum(positions - (goes_on & np.isin(self.first + positions, self.lacking_next)), 0))
 
 
 # So that a row whose error was once 0 can still be drawn.

@@ -18,6 +18,7 @@ from mbpo_tf.dynamics.own_model import OwnModel
 from mbpo_tf.dynamics.refits import LearnedModel
 from mbpo_tf.errors import InputError
 from mbpo_tf.head_start import Handover
+from mbpo_tf.imagination import Imagination
 from mbpo_tf.nn.backend import compiling, use_device, use_threads
 from mbpo_tf.parts import has_method, make_part
 from mbpo_tf.plan import Plan
@@ -35,6 +36,7 @@ class Built(NamedTuple):
     replay_buffer: ReplayBuffer
     model: LearnedModel | None
     rollouts: Rollouts | None
+    imagination: Imagination | None
     updates: AgentUpdates
 
 
@@ -58,14 +60,17 @@ def build(plan: Plan) -> Built:
         model.handover = Handover(agent, model, replay_buffer, not config.agent.load)
     if config.learning == "background":
         agent.check_can_be_copied()
-    mix = _build_mix(plan, replay_buffer, rollouts.pool if rollouts else None)
-    return Built(device, agent, replay_buffer, model, rollouts, AgentUpdates(agent, mix, config))
+    imagination = Imagination(model, rollouts, agent, replay_buffer, config) if model and rollouts else None
+    mix = _build_mix(plan, replay_buffer, imagination.pool if imagination else None)
+    return Built(device, agent, replay_buffer, model, rollouts, imagination, AgentUpdates(agent, mix, config))
 
 
 def start_tensorflow(config: Config) -> str:
     """Ask for the config's threads and device, which a process can choose only once. Returns the device in force."""
-    threads, device = use_threads(config.threads) if config.threads else None, use_device(config.device)
-    if threads != config.threads:
+    # The model's thread has a core to itself. The matrices of such a run are too small to split.
+    wanted = config.threads and config.threads - config.fits_on_a_thread
+    threads, device = use_threads(wanted) if wanted else None, use_device(config.device)
+    if threads != wanted:
         _warn_too_late(f"{threads} threads", f"threads={config.threads}")
     if config.device not in ("auto", device, device.partition(":")[0]):
         _warn_too_late(device, f"device={config.device}")
@@ -101,7 +106,7 @@ def _build_rollouts(plan: Plan, model: LearnedModel) -> Rollouts:
         offered = {"config": config.rollout, "seed": config.seed, **spaces.as_gymnasium()}
         rule = make_part(rule, config.rollout.kwargs, "rollout", **offered)
     pool, capacity = ReplayBuffer(plan.layout, largest_model_pool(config), spaces), partial(model_pool_capacity, config)
-    rollouts = Rollouts(model.env, pool, config.rollout, config.model.train_freq, capacity, config.seed, rule)
+    rollouts = Rollouts(model.newest, pool, config.rollout, config.model.train_freq, capacity, config.seed, rule)
     if config.looks_ahead and has_method(rule, "penalty"):
         raise InputError(
             "A rollout rule's penalty cannot reach the model steps inside an update. "
@@ -118,7 +123,7 @@ def _build_mix(plan: Plan, real: ReplayBuffer, model_pool: ReplayBuffer | None) 
     if agent.priority and is_read("agent.priority", config.algo):
         mix.priorities = Priorities(real, agent.priority_exponent, agent.importance_exponent)
     is_bear = is_read("bear", config.algo)
-    if is_bear or agent.importance_exponent or config.cql.needs_returns or config.looks_ahead:
+    if is_bear or agent.importance_exponent or config.cql.needs_returns or config.has_lookahead_agent:
         facts = plan.data.facts if plan.data else np.empty((0, len(FACTS)))
         masked_critics = agent.num_critics if is_bear and config.bear.bootstrap else 0
         mix.extras = ExtrasTable(facts, real.capacity, masked_critics, generator(config.seed, Stream.BOOTSTRAP))

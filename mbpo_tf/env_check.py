@@ -75,9 +75,17 @@ def _rules(plan: Plan, real: Batch) -> Iterator[str]:
     env, findings = plan.config.env, audit(plan.rules, real)
     if "termination" in findings:
         name = "the built-in rule" if env.termination == "auto" else env.termination
-        yield f"Termination   {name} {findings['termination']}"
+        yield f"Termination   {name} {findings['termination'].text}"
     else:
         yield "Termination   will be learned from the real flags; env.termination=my_module:function gives a rule"
     yield (
-        f"Reward        {env.reward} {findings['reward']}" if "reward" in findings else "Reward        will be learned"
+        f"Reward        {env.reward} {findings['reward'].text}"
+        if "reward" in findings
+        else "Reward        will be learned"
     )
+    for name, finding in findings.items():
+        if finding.is_wrong:
+            raise InputError(
+                f"The {name} rule disagrees with the environment: it {finding.text}. A run would learn the {name} "
+                f"instead. Correct env.{name}, or set env.{name}=learned."
+            )

@@ -28,6 +28,8 @@ logger = logging.getLogger(__name__)
 COLLECTED_STEPS = 1000
 # A model of the right system errs a few times more under a new policy than it did on its own held-out data.
 WRONG_ERROR_FACTOR = 10
+# Of the reward's variance. The refits and the correction take care of a smaller change.
+LEAST_REWARD_CHANGE = 0.05
 # Of the rollouts' steps. The model's own data has 5%.
 MOST_UNFAMILIAR = 0.2
 
@@ -47,7 +49,7 @@ def start_states(config: Config, model: SavedModel, name: str, spaces: Spaces, t
         task.spaces = spaces
         rows = layout.pack(collect(task, None, COLLECTED_STEPS, config.seed))
     reward = choose_objective(config.env.objective, spaces)
-    if model.objective and not reward:  # the sample has the rewards of another goal
+    if (model.objective or config.steps) and not reward:  # the sample may have the rewards of another goal
         reward = choose_reward(config.env.reward, spaces)
     rows = relabelled(rows, layout, reward)
     return TrainingData(
@@ -61,7 +63,7 @@ class Handover:
 
     def __init__(self, agent: "Agent", model: "LearnedModel", buffer: ReplayBuffer, resets_agent: bool) -> None:
         self._agent, self._trainer, self._buffer = agent, cast("EnsembleTrainer", model.trainer), buffer
-        self._differentiable = model.differentiable
+        self._model, self._differentiable = model, model.differentiable
         self._untrained_agent = agent.state() if resets_agent and agent.can_save else None
 
     def before_real_steps(self, rollouts: "Rollouts") -> None:
@@ -74,14 +76,8 @@ class Handover:
     def before_refit(self) -> None:
         buffer, trainer = self._buffer, self._trainer
         new = buffer.end - buffer.given
-        if new > 1 and trainer.is_pretrained and not trainer.fits and self._is_model_wrong():
-            logger.warning(
-                "The loaded model predicts the real steps worse than a constant would, so the run drops it, with "
-                "what was learned inside it. Check that it is of this system, with mbpo eval-model."
-            )
-            buffer.forget_before(buffer.given)
-            trainer.start_afresh()
-            self._restart_agent()
+        if new > 1 and trainer.is_pretrained and not trainer.fits:
+            self._judge_model()
         buffer.forget_before(buffer.given * min(new, HANDOVER_STEPS) // HANDOVER_STEPS)
         self._limit_caution(max(1 - new / HANDOVER_STEPS, 0))
 
@@ -97,9 +93,28 @@ class Handover:
         if self._differentiable:
             self._differentiable.caution.assign(min(float(self._differentiable.caution), most))
 
-    def _is_model_wrong(self) -> bool:
+    def _judge_model(self) -> None:
+        """By the first real steps, which no fit has seen."""
         ensemble, real = self._trainer.ensemble, self._buffer.layout.split(self._buffer.rows(self._buffer.given))
         errors = ensemble.errors(real)
         variances, usual_errors = real.target_variances()[: len(errors)], ensemble.held_out.error.numpy()
-        allowed = np.maximum(variances, WRONG_ERROR_FACTOR * usual_errors)
-        return bool(np.mean(errors <= allowed) < 0.5)
+        is_wrong = errors > np.maximum(variances, WRONG_ERROR_FACTOR * usual_errors)
+        # New states make every target harder to predict, and a new goal only the reward.
+        growth = errors / np.maximum(usual_errors, np.finfo(np.float32).tiny, dtype=np.float64)
+        stands_out = growth[0] > WRONG_ERROR_FACTOR * max(np.median(growth[1:]), 1)
+        is_reward_wrong = is_wrong[0] or (stands_out and errors[0] > LEAST_REWARD_CHANGE * variances[0])
+        is_system_wrong, is_goal_new = is_wrong.mean() > 0.5, is_reward_wrong and not self._model.newest.reward
+        if is_system_wrong:
+            logger.warning(
+                "The loaded model predicts the real steps worse than a constant would, so the run drops it, with "
+                "what was learned inside it. Check that it is of this system, with mbpo eval-model."
+            )
+        elif is_goal_new:
+            logger.warning(
+                "The task's reward is not the one that the loaded model learned, so the agent starts afresh. "
+                "With the reward as env.objective, it would learn the new goal inside the model."
+            )
+        if is_system_wrong or is_goal_new:
+            self._buffer.forget_before(self._buffer.given)
+            self._trainer.start_afresh(keeps_weights=not is_system_wrong)
+            self._restart_agent()

@@ -102,8 +102,10 @@ class Learner:
         from mbpo_tf.building import build  # loads TensorFlow, which takes seconds; by now the plan is checked
 
         self.plan, self.config, self.spaces = plan, plan.config, plan.spaces
-        self.device, self.agent, self.replay_buffer, self.model, self.rollouts, self.updates = build(plan)
-        self.model_pool = self.rollouts.pool if self.rollouts else None
+        self.device, self.agent, self.replay_buffer, self.model, self.rollouts, self.imagination, self.updates = build(
+            plan
+        )
+        self.model_pool = self.imagination.pool if self.imagination else None
         self.averages = Averages()
         self.env_steps = self.episodes = self._terminations = self.offline_updates = 0
         self.is_stopped = False
@@ -248,22 +250,18 @@ class Learner:
 
     def slices(self) -> Iterator[str]:
         """The work of `learn`, pausing every second or so to name its phase. It can be saved or left at any pause."""
-        config, model, rollouts = self.config, self.model, self.rollouts
+        config, model, rollouts, imagination = self.config, self.model, self.rollouts, self.imagination
         while True:
             is_offline = self.offline_updates < config.offline_updates
             t = 0 if is_offline else self._learned_steps - config.warmup_steps
             clock = self.offline_updates + t
 
             # Fit the model to the replay buffer, and branch short rollouts from real states into the model pool.
-            if model and rollouts and t >= 0:
-                yield from model.catch_up(clock)
-                if model.is_due(clock):
-                    yield from model.refit(self.replay_buffer, has_new_data=t > 0)
-                if rollouts.is_due(clock):
-                    yield from rollouts.branch(self.agent, self.replay_buffer, epoch=clock // config.epoch_length)
+            if imagination and t >= 0:
+                yield from imagination.catch_up(clock, has_new_data=t > 0)
 
             # Update the agent on batches that mix the two.
-            real_ratio = model.real_ratio if model else 1
+            real_ratio = imagination.real_ratio if imagination else 1
             if is_offline:
                 stop = offline_stop(config, self.offline_updates)
                 self.log(self.updates.offline(self.offline_updates, stop, real_ratio))
@@ -346,7 +344,7 @@ class Learner:
 
     def model_metrics(self) -> Metrics:
         """Of the latest refit and its rollouts."""
-        return prefixed("model", self.model.metrics | self.rollouts.metrics) if self.model and self.rollouts else {}
+        return prefixed("model", self.imagination.metrics) if self.imagination else {}
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write everything to a folder that `Learner.load`, `load_policy`, `load_dynamics` and `load_dataset` open.
@@ -405,5 +403,5 @@ class Learner:
             part.restore(state[name])
 
     def _parts(self) -> dict[str, Any]:
-        parts = {"agent": self.agent, "imagination": self.model, "rollouts": self.rollouts, "averages": self.averages}
+        parts = {"agent": self.agent, "imagination": self.imagination, "averages": self.averages}
         return {name: part for name, part in (parts | {"priorities": self.updates.mix.priorities}).items() if part}

@@ -270,13 +270,3 @@ def warn_of_pitfalls(plan: Plan) -> None:
         )
     if config.uses_model and config.model.max_seconds:
         logger.warning("With model.max_seconds, the run will neither repeat under its seed nor resume exactly.")
-    if config.uses_model and plan.rules.termination is None and plan.data and len(plan.data.lacking_next):
-        logger.warning(
-            "The dataset lacks the observations that end its episodes, so it cannot teach a termination rule. "
-            "Give one as env.termination=my_module:function."
-        )
-    elif config.uses_model and config.env.termination == "auto" and plan.rules.termination is None:
-        logger.warning(
-            f"No termination rule is known for {plan.name}, so one will be learned from its real flags; see "
-            "model/termination_precision and _recall. env.termination=my_module:function or =never gives one instead."
-        )

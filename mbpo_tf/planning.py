@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mbpo_tf.dynamics.dynamics import Dynamics
-from mbpo_tf.dynamics.trajectories import follow, rewards_in_episode
+from mbpo_tf.dynamics.trajectories import follow, survival
 from mbpo_tf.envs.history import History
 from mbpo_tf.envs.rules import Rule, function_rule
 from mbpo_tf.errors import InputError, check_count
@@ -132,11 +132,11 @@ class Planner:
         with np.errstate(invalid="ignore", over="ignore"):
             if self._reward:
                 rewards = self._reward(*transitions).reshape(rewards.shape)
-            ends = self._rules.termination(*transitions).reshape(rewards.shape)
+            alive = survival(self._rules.termination(*transitions).reshape(rewards.shape))
             discount = self._valuer.config.agent.discount if self._valuer else 1.0
-            returns = (rewards_in_episode(rewards, ends) * discount ** np.arange(self.horizon)).sum(axis=1)
-            if self._valuer:
-                returns += np.where(ends.any(axis=1), 0, discount**self.horizon * _value(self._valuer, after[:, -1]))
+            last_value = _value(self._valuer, after[:, -1]) if self._valuer else np.zeros(len(plans))
+            worth = np.column_stack([rewards, last_value]) * alive * discount ** np.arange(self.horizon + 1)
+            returns = np.where(alive == 0, 0, worth).sum(axis=1)
         if np.isnan(returns).all():
             raise InputError("The return of every plan is NaN. Check the objective, and the model with eval-model.")
         return returns  # a NaN is sorted last

@@ -19,9 +19,10 @@ from mbpo_tf.storage import State
 from mbpo_tf.transitions import Batch
 
 if TYPE_CHECKING:
-    from mbpo_tf.agents.agent import Agent
     from mbpo_tf.dynamics.model_env import ModelEnv
 
+# States [N, S] and a generator -> sampled actions [N, A]
+Policy = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 # Long rollouts go in slices of start states, each about a second's work, so that a run can stop between them.
 TRANSITIONS_PER_SLICE = 250_000
 
@@ -163,7 +164,7 @@ class Rollouts:
     def is_due(self, clock: int) -> bool:
         return clock == self._rounds * self.period
 
-    def branch(self, agent: "Agent", replay_buffer: ReplayBuffer, epoch: int) -> Iterator[str]:
+    def branch(self, policy: Policy, replay_buffer: ReplayBuffer, epoch: int) -> Iterator[str]:
         """Do a round of rollouts, or the rest of one, pausing after each slice."""
         length = self._rule["length"](epoch)
         starts = np.asarray(
@@ -176,13 +177,13 @@ class Rollouts:
         for done in range(self._counts["started"], len(starts), size):
             obs = replay_buffer.layout.split(replay_buffer.take(starts[done : done + size])).obs
             rng = generator(self.seed, Stream.ROLLOUT_NOISE, self._rounds, done)
-            self._counts.update(self.roll_out(agent, obs, length, rng), started=len(obs))
+            self._counts.update(self.roll_out(policy, obs, length, rng), started=len(obs))
             if self._counts["started"] == len(starts):
                 self._finish_round(length)
             yield "rollouts"
 
     @np.errstate(invalid="ignore", over="ignore")
-    def roll_out(self, agent: "Agent", obs: np.ndarray, length: int, rng: np.random.Generator) -> Counter[str]:
+    def roll_out(self, policy: Policy, obs: np.ndarray, length: int, rng: np.random.Generator) -> Counter[str]:
         """Add up to `length` transitions from each state. Counts those `stored`, `non_finite` and `disputed`.
 
         `penalty` in the result is the sum of what was taken off the rewards of the `penalised` among those stored.
@@ -192,7 +193,7 @@ class Rollouts:
             if self.config.uniform_actions:
                 action = rng.uniform(-1, 1, (len(obs), self.pool.layout.act_dim)).astype(np.float32)
             else:
-                action = agent.sample_actions(obs, rng)
+                action = policy(obs, rng)
             step = self._finite_step(depth, obs, action, rng)
             counts["non_finite"] += len(obs) - len(step.rewards)
             if not len(step.rewards):
@@ -273,5 +274,5 @@ class Rollouts:
 
     def restore(self, state: State) -> None:
         self._rounds, self._counts, self.metrics = state["rounds"], Counter(state["counts"]), dict(state["metrics"])
-        self.configured.skips_given = state.get("skips_given", False)
+        self.configured.skips_given = state["skips_given"]
         parts.restore(self.own_rule, state["rule"])

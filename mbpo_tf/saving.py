@@ -33,7 +33,7 @@ def checked_state(learner: "Learner") -> State:
 def check_finite(state: State) -> None:
     """An update can spoil the weights while its own loss is still finite; they must not reach a checkpoint."""
     for name, array in named_arrays(state):
-        is_users = name.startswith(("rollouts/rule/", "imagination/fitter/model/"))
+        is_users = name.startswith(("imagination/rollouts/rule/", "imagination/model/trainer/model/"))
         if not is_users and array.dtype.kind == "f" and not np.isfinite(array).all():
             raise NonFiniteError(name)
 

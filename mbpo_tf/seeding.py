@@ -42,6 +42,9 @@ class Stream(IntEnum):
     MODEL_SCORE = 24
     RULE_WEIGHTS = 25
     RULE_BATCH = 26
+    CALIBRATION_WEIGHTS = 40
+    CALIBRATION_BATCH = 41
+    CORRECTION_WEIGHTS = 42
 
 
 def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:

@@ -1,5 +1,6 @@
 """The training loop: step the environment, feed the learner, call the callbacks. It names no algorithm."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.metrics import Metrics
 from mbpo_tf.storage import State
 from mbpo_tf.transitions import Episode
+
+logger = logging.getLogger(__name__)
 
 
 class Trainer:
@@ -74,12 +77,12 @@ class Trainer:
     def _after_slice(self, phase: str) -> None:
         learner = self.learner
         self.callbacks.call("on_progress", learner, phase)
-        if learner.model and self._fits_seen < self._fits:
+        if learner.imagination and self._fits_seen < self._fits:
             self._fits_seen = self._fits
-            self.callbacks.call("on_model_fit", learner, dict(learner.model.metrics))
+            self.callbacks.call("on_model_fit", learner, dict(learner.imagination.metrics))
         self._rollout_slices += phase == "rollouts"
         if learner.model and phase in ("warm-up", "updates"):
-            self._refits_seen.add(self._rollout_slices if learner.config.model.freeze else learner.model.trainer.fits)
+            self._refits_seen.add(self._rollout_slices if learner.config.model.freeze else self._fits)
         self._end_epoch_if_due()
 
     def _step(self, cut: bool = False) -> Episode | None:
@@ -95,7 +98,10 @@ class Trainer:
             self._spare_the_machine()
             obs = collector.observation(learner.episodes)
             self._spare_the_machine()  # again, since a reset can take long
-            copy, transition = 0, collector.step(learner.explore(obs), cut or learner.should_cut_episode())
+            is_given_up = learner.should_cut_episode()
+            copy, transition = 0, collector.step(learner.explore(obs), cut or is_given_up)
+            if (transition.terminated or transition.truncated) and learner.config.cuts_episodes:
+                learner.log({"train/cut_share": float(is_given_up)})
         episode = learner.store(transition, copy)
 
         self.callbacks.call("on_step", learner, transition)
@@ -172,7 +178,7 @@ class Trainer:
 
     @property
     def _fits(self) -> int:
-        return self.learner.model.fitter.fits if self.learner.model else 0
+        return self.learner.imagination.fits if self.learner.imagination else 0
 
     @property
     def _is_over(self) -> bool:
@@ -193,6 +199,10 @@ class Trainer:
 
     def _restore(self) -> None:
         if state := self.recorder.load():
+            if "written_as" in state:
+                logger.warning(
+                    "An older release began this run. It goes on under today's algorithm, with its own settings."
+                )
             self.learner.restore(state)
             self.steps.restore(dict.fromkeys(("all", "training"), state["env_steps"]))  # unless it was saved
             self.callbacks.restore(state.get("callbacks", {}))  # `Learner.save` writes none of the trainer's state

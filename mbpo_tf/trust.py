@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from mbpo_tf.errors import InputError
-from mbpo_tf.parts import resolve
 
 # For settings that are only read, or that the user gave in the command that started this process.
 EVERYTHING = "*"
@@ -117,6 +116,8 @@ def _is_users_own(module: str) -> bool:
 
 def _home(reference: str) -> str | None:
     """The module that defines a function or a class. One that is missing is reported by whatever needs it."""
+    from mbpo_tf.parts import resolve  # loads NumPy, which `--help` does without
+
     with suppress(InputError):
         found = resolve(reference, "the file")
         if inspect.isclass(found) or inspect.isroutine(found):

@@ -23,6 +23,7 @@ class AgentUpdates:
         """The critic and actor updates that learning in the background had no time for."""
         self._agent = agent
         self._config = config.agent
+        self._corrects_model = config.looks_ahead
         self._seed = config.seed
         self._block = offline_block(config)
 
@@ -50,7 +51,8 @@ class AgentUpdates:
         shares_batches = config.critic_rows == "mixed" or self.mix.model is None
         for_critics, numbers = self.mix.sample(rng, shape, real_ratio if shares_batches else 1)
         for_actor = None if shares_batches else self.mix.sample(rng, shape[:1], real_ratio)[0]
-        return Updates(due, for_critics, for_actor), numbers
+        real = self.mix.real.sample_known(rng, (len(due), -(-config.batch_size // 2))) if self._corrects_model else None
+        return Updates(due, for_critics, for_actor, real), numbers
 
     def _run(self, due: np.ndarray, rng: np.random.Generator, real_ratio: float) -> Metrics:
         updates, numbers = self.draw(due, rng, real_ratio)

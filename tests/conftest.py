@@ -77,8 +77,8 @@ def line_model(tmp_path_factory, line_data):
     import mbpo_tf
 
     path = tmp_path_factory.mktemp("line_model") / "line.npz"
-    sizes = {"model.hidden_dim": 16, "model.hidden_layers": 2, "model.max_steps": 600, "threads": 1}
-    mbpo_tf.fit_dynamics(line_data, "toy_tasks:Line-v0", overrides={"preset": "lookahead"} | sizes).save(path)
+    sizes = {"model.hidden_dim": 32, "model.hidden_layers": 2, "threads": 1}
+    mbpo_tf.fit_dynamics(line_data, "toy_tasks:Line-v0", overrides=sizes).save(path)
     return path
 
 

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -24,15 +25,18 @@ def config(overrides, **flags):
     return mbpo_tf.load_config(None, SMALL | overrides, **{"env": LINE, "threads": 1} | flags)
 
 
-def test_a_new_goal_is_learned_with_no_real_steps(mbpo, line_model):
+def test_a_new_goal_is_learned_with_no_real_steps(mbpo):
+    # The penalty keeps the agent within the data, so the data must show how to stay at the goal.
+    assert mbpo(f"collect --env {LINE} --steps 1000 --out random.h5")[0] == 0
+    sizes = {"model.hidden_dim": 32, "model.hidden_layers": 2, "threads": 1}
+    mbpo_tf.fit_dynamics("random.h5", LINE, overrides=sizes).save(line_model := "line.npz")
     run = mbpo_tf.train(config(GOAL | {"offline_updates": 500}, load_model=line_model, in_model=True))
     last = run.metrics[-1]
     assert last["env_steps"] == 0
-    # At the origin these would be about −1 and −10. The data is thin at the goal, so the penalty stops it short.
-    assert last["eval/task_return_mean"] < -5 < last["eval/return_mean"]
+    assert last["eval/task_return_mean"] < -7 < -5 < last["eval/return_mean"]
     assert last["eval/model_return_mean"] == pytest.approx(last["eval/return_mean"], abs=1)
     assert read_model(run.path / "model.npz").objective is None  # the frozen model predicts what it did before
-    assert mbpo_tf.load_policy(run).act([0.0])[0] > 2  # away from the task's own goal
+    assert mbpo_tf.load_policy(run).act([0.2])[0] > 2  # away from the task's own goal
     score = json.loads(mbpo(f"eval {run.path} --episodes 5 --json")[1])
     assert [score["return_mean"], score["task_return_mean"]] == [
         last["eval/return_mean"],
@@ -76,6 +80,17 @@ def test_a_wrong_model_is_dropped(line_model, caplog):
     assert mbpo_tf.Learner.load(run).model.trainer.fits == 1  # before any update meets the new ensemble
 
 
+@pytest.mark.parametrize("shift", [0, 1])
+def test_a_head_start_notices_that_the_reward_has_changed(line_model, shift, caplog):
+    def task():
+        return gym.wrappers.TransformReward(gym.make(LINE), lambda reward: reward - 2 * shift * reward)
+
+    settings = {"offline_updates": 50, "warmup_steps": 50, "model.load": line_model, "env.termination": "never"}
+    run = mbpo_tf.train(tiny_config(None, settings | {"warmup_policy": "uniform"}, steps=51, utd=1), env_factory=task)
+    assert ("reward is not the one that the loaded model learned" in caplog.text) == shift
+    assert (run.metrics[-1]["pool/real_rows"] == 51) == shift
+
+
 def test_an_agent_that_left_the_data_starts_afresh_and_the_penalty_fades(line_model, monkeypatch):
     monkeypatch.setattr("mbpo_tf.head_start.HANDOVER_STEPS", 8)
     settings = config(
@@ -91,12 +106,12 @@ def test_an_agent_that_left_the_data_starts_afresh_and_the_penalty_fades(line_mo
         assert (learner.agent.algorithm.soft.optimizer.steps.numpy() == 0) == is_afresh
         learner.model.handover.before_refit()
         assert learner.model.differentiable.caution.numpy() == caution
-        assert float(learner.agent.algorithm._power()) == (5 if is_afresh else 1)
+        assert float(learner.agent.algorithm.discount()) == pytest.approx(0.8 ** (5 if is_afresh else 1))
         starts = learner.rollouts.configured.starts(learner.replay_buffer, np.random.default_rng(0))
         assert (starts.min() == len(learner.replay_buffer) - 2) == is_afresh
 
 
-def test_a_head_start_audits_its_rules_on_the_real_steps(line_model):
+def test_a_head_start_audits_its_rules_on_the_real_steps(line_model, caplog):
     settings = {"offline_updates": 50, "warmup_steps": 50, "model.load": line_model, "env.termination": "never"}
     plan = make_plan(settings := tiny_config(LINE, settings | {"env.reward": GOAL["env.objective"]}, steps=60))
     learner = mbpo_tf.Learner.from_plan(plan)
@@ -104,8 +119,10 @@ def test_a_head_start_audits_its_rules_on_the_real_steps(line_model):
     assert learner.offline_updates == 50
     for _ in range(settings.warmup_steps):
         learner.observe([0.0], [3.0], -0.2, [0.2], False, False)
-    with pytest.raises(mbpo_tf.InputError, match="reward rule disagrees"):
-        learner.learn()
+    assert "reward rule disagrees" not in caplog.text
+    learner.learn()
+    assert "reward rule disagrees" in caplog.text
+    assert learner.model.env.reward is None
 
 
 @pytest.mark.parametrize("preset", ["lookahead", "fast", "paper"])

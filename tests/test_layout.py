@@ -23,6 +23,7 @@ ORDER = [
         "building",
         "plan",
         "head_start",
+        "imagination",
     ),
     *("updates", "rollouts", "agents", "dynamics", "policies", "datasets", "nn", "runs", "buffers", "envs", "config"),
     *("trust", "parts", "transitions", "storage", "seeding", "errors", "version"),

@@ -185,11 +185,10 @@ def always(obs, action, next_obs):
     return np.ones(len(obs), bool)
 
 
-def test_the_steps_outlive_a_wrong_rule_and_eval_model_closes_after_an_error(mbpo, events):
-    with pytest.raises(mbpo_tf.InputError, match=r"200 real steps are saved.*--dataset run warmup_steps=0"):
-        mbpo_tf.train(rig_config(WITH_MODEL | {"env.termination": f"{__name__}:always"}))
-    corrected = WITH_MODEL | {"dataset": "run", "warmup_steps": 0, "out": "again", "steps": 10}
-    mbpo_tf.train(rig_config(corrected), [spy := WithoutUpdates()])
+def test_a_wrong_rule_costs_no_steps_and_eval_model_closes_after_an_error(mbpo, events, caplog):
+    settings = {"env.termination": f"{__name__}:always", "out": "again", "steps": 210}
+    mbpo_tf.train(rig_config(WITH_MODEL | settings), [spy := WithoutUpdates()])
+    assert "The run learns the termination from them instead" in caplog.text
     assert len(spy.learner.replay_buffer) == steps_taken() == 210
     events.clear()
     assert (mbpo("eval-model again --policy missing")[0], events) == (2, ["close"])

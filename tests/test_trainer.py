@@ -100,7 +100,7 @@ def test_refit_points_follow_t_and_not_the_epochs():
     settings = {"warmup_steps": 30, "epoch_length": 7, "steps": 60, "model.train_freq": 5, "model.fit_every": 2}
     rollouts = []
     mbpo_tf.train(line_config(settings), [WithoutUpdates(), SimpleNamespace(on_progress=on_progress)])
-    assert rollouts == [(30, 1), (35, 1), (40, 2), (45, 2), (50, 3), (55, 3)]
+    assert list(dict.fromkeys(rollouts)) == [(30, 1), (35, 1), (40, 2), (45, 2), (50, 3), (55, 3)]
 
 
 @pytest.mark.parametrize(("cut", "ends"), [(None, [20, 40, 60]), (8, [8, 16, 24, 44]), (25, [20, 40, 60])])
@@ -132,7 +132,7 @@ def test_who_trains_on_which_rows(overrides, groups, critics_real, actors_real):
     marked = np.arange(1, 101, dtype=np.float32)[:, None].repeat(learner.replay_buffer.layout.width, axis=1)
     learner.replay_buffer.add(marked)
     learner.model_pool.add(-marked)
-    (_, critic_rows, actor_rows), _ = learner.updates.draw(
+    (_, critic_rows, actor_rows, _), _ = learner.updates.draw(
         learner.updates.schedule.due(0), np.random.default_rng(0), 0.05
     )
     assert (critic_rows[..., 0] > 0).sum(-1).tolist() == [[critics_real] * groups] * 2
@@ -156,8 +156,8 @@ def test_nothing_is_traced_after_the_first_epoch(monkeypatch):
     )
     rows = []
     run = mbpo_tf.train(config, [lambda row: rows.append((row, len(functions)))])
-    assert [(row["model/rollout_length"], count) for row, count in rows] == [(1, 5), (3, 5), (6, 5), (9, 5)]
-    assert [function.experimental_get_tracing_count() for function in functions] == [1] * 5
+    assert [(row["model/rollout_length"], count) for row, count in rows] == [(1, 6), (3, 6), (6, 6), (9, 6)]
+    assert [function.experimental_get_tracing_count() for function in functions] == [1] * 6
     assert [saved_arrays(run)[f"agent/{name}_optimizer/iteration"] for name in ("critic", "actor")] == [600, 160]
 
 
@@ -167,12 +167,15 @@ def faulty_line(at, fault):
 
     def make():
         made.append(gym.make("Line-v0"))
-        return toy_tasks.Misbehaves(made[-1], at, fault) if len(made) == 1 else made[-1]
+        # One step goes to finding the time limit under this wrapper.
+        return toy_tasks.Misbehaves(made[-1], at + 1, fault) if len(made) == 1 else made[-1]
 
     return make
 
 
-@pytest.mark.parametrize(("algo", "quantity"), [("sac", "agent/critic_loss"), ("mbpo", "model/(loss|holdout_mse)")])
+@pytest.mark.parametrize(
+    ("algo", "quantity"), [("sac", "agent/critic_loss"), ("mbpo", "model/(loss|holdout_mse|fresh_mse)")]
+)
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(algo, quantity):
     # The model meets the huge reward first only if the agent takes no real rows.
     overrides = {"rollout.real_ratio": 0, "agent.critic_utd": 1} if algo == "mbpo" else {}

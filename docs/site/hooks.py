@@ -1,4 +1,4 @@
-"""MkDocs hooks for pages that are also read in a checkout: the README is the home page, and links may leave docs/."""
+"""MkDocs hooks for pages that are also read in a checkout: two lie outside docs/, and links may leave it."""
 
 import logging
 import re
@@ -7,15 +7,17 @@ from pathlib import Path
 from mkdocs.structure.files import File
 
 DOCS = Path(__file__).resolve().parents[1]
+PAGES = {"README.md": "index.md", "CHANGELOG.md": "changelog.md"}
 RELATIVE_LINK = re.compile(r"(?<![!\w])\[([^\[\]]+)\]\(([\w./-]+)(?:#[\w-]+)?\)")
 
 logger = logging.getLogger("mkdocs.hooks")
 
 
 def on_files(files, config):
-    readme = (DOCS.parent / "README.md").read_text(encoding="utf-8")
-    from_docs = re.sub(r"\]\((?!#|\w+:)", "](../", readme).replace("](../docs/", "](")
-    files.append(File.generated(config, "index.md", content=from_docs))
+    for source, page in PAGES.items():
+        text = (DOCS.parent / source).read_text(encoding="utf-8")
+        from_docs = re.sub(r"\]\((?!#|\w+:)", "](../", text).replace("](../docs/", "](")
+        files.append(File.generated(config, page, content=from_docs))
     return files
 
 

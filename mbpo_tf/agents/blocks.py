@@ -140,6 +140,12 @@ class Critics:
         config, steps = self._config, self.optimizer.steps if steps is None else steps
         polyak(self.targets, self.live, tf.where(steps % config.target_update_interval == 0, config.tau, 0.0))
 
+    def scale_heads(self, factor: Tensor) -> None:
+        """Multiply the last layer of the critics and of their targets, to make up for a change of `scale`."""
+        for network in (self.live, self.targets):
+            for weight in (network.kernels[-1], network.biases[-1]):
+                weight.assign(factor * weight.value)
+
     def first_arrays(self) -> Weights:
         """The first critic's weights in NumPy, for an actor that chooses among candidates."""
         return {name: array[0] for name, array in weights.arrays_of(self.live).items()}

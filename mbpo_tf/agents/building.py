@@ -49,7 +49,7 @@ def build_agent(
         dynamics=dynamics,
     )
     offered = {name: getattr(config, name) for name in _SECTIONS}
-    built_in = LOOKAHEAD if config.looks_ahead else ALGORITHMS[config.algo].cls
+    built_in = LOOKAHEAD if config.has_lookahead_agent else ALGORITHMS[config.algo].cls
     maker = built_in if source is None else source
     algorithm = make_part(maker, section.kwargs, "agent", setup=setup, **offered)
     check_agent(algorithm)

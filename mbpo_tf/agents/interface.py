@@ -11,6 +11,7 @@ from mbpo_tf.errors import InputError
 from mbpo_tf.parts import check_protocol, has_method, name_of
 from mbpo_tf.policies.actors import Actor, Normals, SavedActor
 from mbpo_tf.storage import State
+from mbpo_tf.transitions import Batch
 
 Array = Any
 Metrics = dict[str, Any]
@@ -38,6 +39,8 @@ class Minibatch(NamedTuple):
     """[B, S], not standardised, as a dynamics model takes them."""
     extras: Extras | None
     """Importance weights and what a dataset says of each transition, in a run whose config needs them."""
+    real: Batch | None = None
+    """With `agent.lookahead`: other transitions, all real and not standardised, for `setup.dynamics.correct`."""
 
 
 class Due(NamedTuple):
@@ -64,6 +67,8 @@ class Updates(NamedTuple):
     """[K, G, B, width]: packed transitions for each of G groups of critics, followed by any extras."""
     actor_batches: np.ndarray | None
     """[K, B, width], or None where the actor shares the first group's batch."""
+    real_batches: np.ndarray | None = None
+    """[K, B / 2, width], to correct the model of an agent that looks ahead."""
 
 
 class AgentProtocol(Protocol):

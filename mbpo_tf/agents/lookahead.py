@@ -1,12 +1,14 @@
 """SAC with H model steps inside each update: for the critics' target, and for the actor's gradient.
 
 It joins value expansion (Feinberg et al. 2018) and stochastic value gradients (Heess et al. 2015) on start states
-from MBPO's rollouts, as in DHMBPO (Kubo, Parmas and Ishii 2025). With m the mask of those still alive,
+from MBPO's rollouts, as in DHMBPO (Kubo, Parmas and Ishii 2025). With m the chance of being still alive,
 
     G(V) = r₀ + Σ_{t=1..H−1} γᵗ mₜ (rₜ − α log πₜ) + γᴴ m_H V(s_H)
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from mbpo_tf.agents.blocks import Critics, GaussianPolicy
@@ -21,12 +23,14 @@ from mbpo_tf.nn.layers import swish
 from mbpo_tf.nn.optimizer import polyak
 from mbpo_tf.policies.actors import Actor, TanhGaussianActor
 
-# The scales of observations and values, and the averaged policy, all follow about the last 500 updates.
+# The scales of observations and values, and the averaged policy, all follow about the last 500 real steps.
 SLOW_RATE = 0.002
-# One unit of a critic's output is this share of the return that a typical reward would earn for ever.
+# One unit of a critic's output is this share of the return that a typical reward would earn until the episode ends.
 VALUE_UNIT = 0.25
 # `agent.discount_ramp` starts from a horizon this many times shorter.
 FIRST_POWER = 5.0
+# At SAC's −1 for a single action, a policy whose best action is a bound stays 4% of the range away from it.
+HIGHEST_TARGET_ENTROPY = -2
 
 
 class Trajectory(NamedTuple):
@@ -54,35 +58,46 @@ class Lookahead:
         self.value_scale = tf.Variable(1.0)
         self.critics = Critics(setup, swish, self.value_scale)
         self.soft = SoftActor(setup, explore, self.policy, self.critics)
+        if self.config.target_entropy == "auto":
+            self.soft.target_entropy = min(self.soft.target_entropy, HIGHEST_TARGET_ENTROPY)
         self.bonus = self.soft.bonus()
+        self._slow_rate = SLOW_RATE / float(self.config.critic_utd)
         self._normals = tf.constant(setup.noise_table(2**20))
 
     def update(self, batch: Minibatch, due: Due) -> Metrics:
         """One pass through the model serves both losses. Real transitions get SAC's one-step update instead."""
-        soft, critics, alpha = self.soft, self.critics, self.soft.alpha.value
+        if due.critics:
+            self._follow_value_scale(batch)
+        soft, critics, alpha, gamma = self.soft, self.critics, self.soft.alpha.value, self.discount()
         noise = Noise(self.setup.seed, soft.optimizer.steps + critics.optimizer.steps, self._normals)
-        has_real = self.setup.real_per_batch != 0 or self.config.critic_rows == "real"
-        is_real = batch.extras.is_real > 0 if batch.extras and has_real else None
         metrics: Metrics = {}
+
+        def by_source(real: Callable[[], Tensor], imagined: Callable[[], Tensor]) -> Tensor:
+            if self.setup.dynamics is None:
+                return real()
+            if self.setup.real_per_batch == 0 and self.config.critic_rows != "real":
+                return imagined()
+            assert batch.extras
+            return tf.transpose(tf.where(batch.extras.is_real > 0, tf.transpose(real()), tf.transpose(imagined())))
 
         # The actor's loss is α log π₀ − G(Q), differentiated through the model.
         with soft.optimizer.tape() as tape:
             action, log_prob = self._sample(batch.obs, noise, "action")
-            trajectory = self.imagine(batch.raw_obs, action, noise)
-            last_action, last_log_prob = self._sample(trajectory.last_obs, noise, "next_action")
-            value = trajectory.value(soft.q(trajectory.last_obs, last_action, noise) + self._bonus(last_log_prob))
-            if is_real is not None:
-                value = tf.where(is_real, soft.q(batch.obs, action, noise), value)
+            ahead = self.setup.dynamics and self.imagine(batch.raw_obs, action, noise)
+            value = by_source(
+                lambda: soft.q(batch.obs, action, noise), lambda: ahead.value(self._value(ahead.last_obs, noise))
+            )
             is_normal = self.config.action_prior == "normal"
             log_prior = standard_normal_log_prob(action) if is_normal else tf.zeros_like(value)
             loss = actor_loss(log_prob, value, log_prior, alpha)
+            in_value_units = loss / self.value_scale
 
         # The critics' target for Q(s₀, a₀) is G(the lowest of a random subset of the target critics).
-        target, taken = trajectory.value(soft.next_value(trajectory.last_obs, noise)[0]), action
-        if is_real is not None:
-            next_value = self.config.discount ** (self._power() - 1) * soft.next_value(batch.next_obs, noise)[0]
-            target = tf.where(is_real, critics.td_target(batch, next_value), target)
-            taken = tf.where(is_real[:, None], batch.action, action)
+        target = by_source(
+            lambda: self._one_step(batch.reward, batch.terminal, soft.next_value(batch.next_obs, noise)[0]),
+            lambda: ahead.value(soft.next_value(ahead.last_obs, noise)[0]),
+        )
+        taken = by_source(lambda: batch.action, lambda: action)
 
         if due.actor:
             metrics |= {
@@ -90,19 +105,24 @@ class Lookahead:
                 "alpha": alpha,
                 "entropy": -tf.reduce_mean(log_prob),
                 "policy_std": tf.reduce_mean(tf.exp(self.policy.gaussian(batch.obs)[1])),
-                "actor_grad_norm": soft.optimizer.step(tape, loss),
+                "actor_lr": soft.optimizer.learning_rate,
+                "actor_grad_norm": soft.optimizer.step(tape, in_value_units),
             }
             soft.update_alpha(log_prob)
-            polyak(self.average.network, self.policy.network, _running_rate(soft.optimizer.steps))
+            polyak(self.average.network, self.policy.network, self._running_rate(soft.optimizer.steps))
         if due.critics:
+            metrics |= {"discount": gamma, "critic_lr": critics.optimizer.learning_rate}
+            if batch.real:
+                metrics["correction"] = self.setup.dynamics.correct(batch.real, partial(self._worth, noise), noise)
             metrics |= critics.regress(batch._replace(action=taken), target, noise.seed("dropout"))
-            self._follow_scales(batch)
+            if self.config.normalize_observations:
+                self.setup.standardise.follow(batch.raw_obs, self._slow_rate)
         return metrics
 
     def imagine(self, raw_obs: Tensor, action: Tensor, noise: Noise) -> Trajectory:
         """Take `action`, and then follow the policy inside the model."""
         config, model = self.config, self.setup.dynamics
-        rewards, discount, bonus, gamma = 0.0, 1.0, 0.0, config.discount ** self._power()
+        rewards, discount, bonus, gamma = 0.0, 1.0, 0.0, self.discount()
         for step in range(config.lookahead):
             if step:
                 action, log_prob = self._sample(self.setup.standardise(raw_obs), noise, f"action {step}")
@@ -112,12 +132,28 @@ class Lookahead:
             discount *= gamma * (1 if config.ignore_terminals else 1 - terminal)
         return Trajectory(rewards, discount, self.setup.standardise(raw_obs))
 
-    def _power(self) -> Tensor:
-        """Of γ. To a far-sighted beginner, standing still looks better than learning to walk."""
-        if not (ramp := self.config.discount_ramp):
-            return 1.0
-        power = FIRST_POWER ** tf.maximum(1 - tf.cast(self.critics.optimizer.steps, tf.float32) / ramp, 0)
-        return tf.where(self.setup.dynamics.is_mature, 1.0, power)
+    def discount(self) -> Tensor:
+        """To a far-sighted beginner, standing still looks better than learning to walk."""
+        config, model = self.config, self.setup.dynamics
+        if not config.discount_ramp:
+            return tf.constant(config.discount, tf.float32)
+        done = tf.cast(self.critics.optimizer.steps, tf.float32) / max(
+            self.setup.updates_in(config.discount_ramp, "critic"), 1
+        )
+        power = FIRST_POWER ** tf.maximum(1 - done, 0)
+        return config.discount ** (tf.where(model.is_mature, 1.0, power) if model else power)
+
+    def _value(self, obs: Tensor, noise: Noise) -> Tensor:
+        action, log_prob = self._sample(obs, noise, "next_action")
+        return self.soft.q(obs, action, noise) + self._bonus(log_prob)
+
+    def _one_step(self, reward: Tensor, ends: Tensor, next_value: Tensor) -> Tensor:
+        goes_on = 1 if self.config.ignore_terminals else 1 - ends
+        return self.config.reward_scale * reward + self.discount() * goes_on * next_value
+
+    def _worth(self, noise: Noise, raw_next_obs: Tensor, reward: Tensor, ends: Tensor) -> Tensor:
+        next_value = self._value(self.setup.standardise(raw_next_obs), noise)
+        return self._one_step(reward, ends, next_value) / self.config.reward_scale
 
     def _sample(self, obs: Tensor, noise: Noise, purpose: str) -> tuple[Tensor, Tensor]:
         return self.policy.sample(obs, self.soft.draw(obs, noise, purpose))
@@ -125,14 +161,26 @@ class Lookahead:
     def _bonus(self, log_prob: Tensor) -> Tensor:
         return -self.soft.alpha.value * log_prob if self.config.backup == "soft" else 0.0
 
-    def _follow_scales(self, batch: Minibatch) -> None:
-        """Speeds and rewards grow manyfold as the policy improves. Following them slowly jolts no network."""
-        config, rate = self.config, _running_rate(self.critics.optimizer.steps)
-        if config.normalize_observations:
-            self.setup.standardise.follow(batch.raw_obs, SLOW_RATE)
-        typical_reward = config.reward_scale * tf.sqrt(tf.reduce_mean(tf.square(batch.reward)))
-        scale = VALUE_UNIT * typical_reward / tf.maximum(1.0 - config.discount ** self._power(), 1e-3)
-        self.value_scale.assign_add(tf.where(scale > 0, rate, 0.0) * (scale - self.value_scale))
+    def _follow_value_scale(self, batch: Minibatch) -> None:
+        """Rewards grow manyfold as the policy improves. The critics' unit follows, and their values stay (PopArt).
+
+        The first rewards that are not 0 give the scale its units, and α too.
+        """
+        typical_reward = self.config.reward_scale * tf.sqrt(tf.reduce_mean(tf.square(batch.reward)))
+        goes_on = self.discount() * (1 if self.config.ignore_terminals else 1 - tf.reduce_mean(batch.terminal))
+        scale = VALUE_UNIT * typical_reward / tf.maximum(1 - goes_on, 1e-3)
+        is_first = (scale > 0) & (self.value_scale == 1)
+        self.soft.alpha.restart_at(
+            self.config.alpha * self.config.reward_scale * tf.reduce_mean(tf.abs(batch.reward)), is_first
+        )
+        rate = tf.where(scale > 0, self._running_rate(self.critics.optimizer.steps + 1), 0.0)
+        old = self.value_scale.read_value()
+        self.value_scale.assign(tf.where(is_first, scale, old + rate * (scale - old)))
+        self.critics.scale_heads(tf.where(is_first, 1.0, old / self.value_scale))
+
+    def _running_rate(self, steps: Tensor) -> Tensor:
+        """An average over the last tenth of the steps so far, until that is slower than `SLOW_RATE`."""
+        return tf.maximum(10 / (9 + tf.cast(steps, tf.float32)), self._slow_rate)
 
     def actor(self) -> TanhGaussianActor:
         """The policy that is evaluated and saved is a running average of the weights, free of the last steps' noise."""
@@ -150,8 +198,3 @@ class Lookahead:
     def saved(self) -> dict[str, Any]:
         own = {"average_actor": self.average.network, "value_scale": self.value_scale}
         return self.soft.saved() | self.critics.saved() | own
-
-
-def _running_rate(steps: Tensor) -> Tensor:
-    """An average over the last tenth of the steps so far, until that is slower than `SLOW_RATE`."""
-    return tf.maximum(10 / (9 + tf.cast(steps, tf.float32)), SLOW_RATE)

@@ -4,6 +4,7 @@ It has N critics, whose target is the minimum over a random M of them, as in RED
 """
 
 import math
+from functools import reduce
 from typing import Any
 
 from mbpo_tf.agents.blocks import Critics, GaussianPolicy
@@ -129,7 +130,8 @@ class SoftActor:
         """The critics' one opinion [B], which the actor follows."""
         config, each = self._config, self._critics.q(obs, action, noise.seed("actor_dropout"))
         pessimistic = config.actor_q == "min" or (config.actor_q == "auto" and config.num_critics == 2)
-        return tf.reduce_min(each, axis=0) if pessimistic else tf.reduce_mean(each, axis=0)
+        # The gradient of reduce_min is 0/0 if XLA works `each` out twice, and rounds it differently.
+        return reduce(tf.minimum, tf.unstack(each)) if pessimistic else tf.reduce_mean(each, axis=0)
 
     def update_alpha(self, log_prob: Tensor) -> Tensor:
         return self.alpha.descend(lambda log_alpha: temperature_loss(log_alpha, log_prob, self.target_entropy))

@@ -10,6 +10,7 @@ from mbpo_tf.agents.interface import Minibatch
 from mbpo_tf.buffers import split_extras
 from mbpo_tf.config.agent_section import AgentConfig
 from mbpo_tf.config.algorithm_sections import OptimizerConfig
+from mbpo_tf.config.schedule import UpdateSchedule
 from mbpo_tf.nn.backend import Tensor, keras, tf
 from mbpo_tf.nn.distributions import Noise
 from mbpo_tf.nn.layers import MLP, Standardizer
@@ -32,7 +33,8 @@ class AgentSetup:
         real_per_batch: How many transitions at the start of each batch are real. None if that changes during the run.
         returns: The dataset's discounted returns, if it has them.
         dynamics: With `agent.lookahead` above 0, the run's model and rules for use inside an update:
-            `step(raw_obs, action, noise, depth)` gives the next raw observations, rewards and terminal flags.
+            `step(raw_obs, action, noise, depth)` gives the next raw observations, rewards and chances of an ending,
+            and `correct(batch.real, worth, noise)` teaches it its own bias.
         standardise: The layer that turns raw observations, such as a model's predictions, into the agent's.
     """
 
@@ -71,7 +73,14 @@ class AgentSetup:
         if chosen.scheduled not in ("both", role):
             chosen = chosen.model_copy(update={"schedule": "constant"})
         rate, share = (agent.actor_lr, agent.offline_actor_share) if role == "actor" else (agent.critic_lr, 1)
+        milestones = tuple(self.updates_in(steps, role) for steps in chosen.milestones)
+        chosen = chosen.model_copy(update={"milestones": milestones})
         return Optimizer(network.variables, rate, chosen, math.ceil(share * self.offline_updates))
+
+    def updates_in(self, steps: int, role: Literal["actor", "critic"]) -> int:
+        """How many updates come in so many steps of a schedule's clock: offline updates, and then real steps."""
+        offline = min(steps, self.offline_updates)
+        return UpdateSchedule(self.config).totals(steps - offline, offline)[role == "actor"]
 
     def noise(self, optimizer: Optimizer) -> Noise:
         """The random draws that belong to this optimiser's next step."""
@@ -81,9 +90,10 @@ class AgentSetup:
         """Normal draws that are the same at every call, which make a sampling policy deterministic."""
         return generator(self.seed, Stream.NOISE_TABLE).standard_normal(shape, np.float32)
 
-    def minibatch(self, packed: Tensor) -> Minibatch:
+    def minibatch(self, packed: Tensor, real: Tensor | None = None) -> Minibatch:
         """Transitions [..., width], as a replay buffer holds them, in the form that an update gets."""
         packed, layout = tf.reshape(packed, (-1, packed.shape[-1])), self._layout
         raw, extras = layout.split(packed), split_extras(layout, packed) if packed.shape[-1] > layout.width else None
         obs, next_obs = self.standardise(raw.obs), self.standardise(raw.next_obs)
-        return Minibatch(obs, raw.action, raw.reward, next_obs, raw.terminal, raw.obs, extras)
+        real = None if real is None else layout.split(real)
+        return Minibatch(obs, raw.action, raw.reward, next_obs, raw.terminal, raw.obs, extras, real)

@@ -60,18 +60,18 @@ class UpdateLoop:
         self._log_gradient_norms = log_gradient_norms
         self._takes_tensors = getattr(agent, "compiled", False) is True
         self._is_compiled = self._takes_tensors and is_compiling()
-        # By the numbers of slots and of elites. Either can change when offline updates give way to real steps.
-        self._compiled: dict[tuple[int, int], Callable[..., np.ndarray]] = {}
+        # By the number of slots and the model's structure, either of which can change during a run.
+        self._compiled: dict[tuple[int, object], Callable[..., np.ndarray]] = {}
 
     def __call__(self, updates: Updates) -> dict[str, np.ndarray]:
         """Each metric's value at each update that has it, in the order of the updates."""
         runs = np.column_stack([step.runs(updates.due) for step in self._steps])
         run_all = self._run_compiled if self._is_compiled else self._run_one_by_one
-        return run_all(runs, updates.critic_batches[:, self._groups], updates.actor_batches)
+        return run_all(runs, updates.critic_batches[:, self._groups], updates.actor_batches, updates.real_batches)
 
-    def _run_step(self, step: _Step, critic_batches: Tensor, actor_batch: Tensor | None) -> Metrics:
+    def _run_step(self, step: _Step, critic_batches: Tensor, actor_batch: Tensor, real_batch: Tensor) -> Metrics:
         packed = critic_batches if step.trains_critics else critic_batches[0] if actor_batch is None else actor_batch
-        batch = self._setup.minibatch(packed)
+        batch = self._setup.minibatch(packed, real_batch)
         if not self._takes_tensors:
             batch = tf.nest.map_structure(lambda x: None if x is None else x.numpy(), batch)
         return self._checked(step, step.call(batch))
@@ -92,25 +92,20 @@ class UpdateLoop:
             )
         return {name: x for name, x in metrics.items() if self._log_gradient_norms or not name.endswith("_grad_norm")}
 
-    def _run_one_by_one(
-        self, runs: np.ndarray, critic_batches: np.ndarray, actor_batches: np.ndarray | None
-    ) -> dict[str, np.ndarray]:
+    def _run_one_by_one(self, runs: np.ndarray, *batches: np.ndarray | None) -> dict[str, np.ndarray]:
         log: dict[str, list[np.ndarray]] = {}
         for slot, index in np.argwhere(runs):
-            actor_batch = None if actor_batches is None else actor_batches[slot]
-            for name, value in self._run_step(self._steps[index], critic_batches[slot], actor_batch).items():
+            for name, value in self._run_step(self._steps[index], *_in_slot(batches, slot)).items():
                 log.setdefault(name, []).append(np.asarray(value).astype(np.float32))
                 if not np.isfinite(log[name][-1]).all():
                     raise _not_finite(name)
         return {name: np.array(values) for name, values in log.items()}
 
-    def _run_compiled(
-        self, runs: np.ndarray, critic_batches: np.ndarray, actor_batches: np.ndarray | None
-    ) -> dict[str, np.ndarray]:
-        sizes = len(runs), getattr(self._setup.dynamics, "elite_count", 0)
+    def _run_compiled(self, runs: np.ndarray, *batches: np.ndarray | None) -> dict[str, np.ndarray]:
+        sizes = len(runs), self._setup.dynamics and self._setup.dynamics.structure
         if sizes not in self._compiled:
             self._compiled[sizes] = compiled(self._traced_loop, jit=True)
-        log = self._compiled[sizes](runs, critic_batches, actor_batches)
+        log = self._compiled[sizes](runs, *batches)
         if not np.isfinite(log).all():
             # Name the metric that went bad first, since the others follow from it.
             names = np.empty(log.shape[1], object)
@@ -130,31 +125,32 @@ class UpdateLoop:
                     metrics[name], slots[name] = own_log[:, column], own_slots
         return metrics
 
-    def _traced_loop(self, runs: Tensor, critic_batches: Tensor, actor_batches: Tensor | None) -> Tensor:
+    def _traced_loop(self, runs: Tensor, *batches: Tensor) -> Tensor:
         """The log [K, metrics], with zeros where a step did not run."""
         slots = runs.shape[0]
 
         def fill(slot: Tensor, log: tf.TensorArray) -> tuple[Tensor, tf.TensorArray]:
-            batches = critic_batches[slot], None if actor_batches is None else actor_batches[slot]
             logs: list[Tensor] = []
             for index, step in enumerate(self._steps):
-                run = partial(self._traced_step, step, sum(each.shape[0] for each in logs), *batches)
+                run = partial(self._traced_step, step, sum(each.shape[0] for each in logs), *_in_slot(batches, slot))
                 logs.append(tf.cond(runs[slot, index], run, lambda step=step: tf.zeros(step.width)))
             return slot + 1, log.write(slot, tf.concat(logs, axis=0))
 
         return tf.while_loop(lambda slot, log: slot < slots, fill, (0, tf.TensorArray(tf.float32, slots)))[1].stack()
 
-    def _traced_step(self, step: _Step, start: int, critic_batches: Tensor, actor_batch: Tensor | None) -> Tensor:
+    def _traced_step(self, step: _Step, start: int, *batches: Tensor) -> Tensor:
         """The step's metrics, end to end. They go into the log from column `start`."""
-        metrics = {
-            name: tf.cast(x, tf.float32) for name, x in self._run_step(step, critic_batches, actor_batch).items()
-        }
+        metrics = {name: tf.cast(x, tf.float32) for name, x in self._run_step(step, *batches).items()}
         td_errors = [metrics.pop(TD_ERRORS)] if TD_ERRORS in metrics else []
         log = tf.concat([tf.stack(list(metrics.values())), *td_errors], axis=0)
         step.columns, step.width = {name: column for column, name in enumerate(metrics, start)}, log.shape[0]
         if td_errors:
             step.columns[TD_ERRORS] = slice(start + len(metrics), start + step.width)
         return log
+
+
+def _in_slot(batches: tuple[Tensor, ...], slot: Tensor) -> list[Tensor]:
+    return [None if each is None else each[slot] for each in batches]
 
 
 def _not_finite(name: str) -> NonFiniteError:

@@ -64,7 +64,7 @@ class TrajectoryPlots:
 
     def on_epoch_end(self, learner: Learner, metrics: Metrics) -> None:
         task, model = self.task, learner.model
-        if task and model and model.fitter.is_settled and is_nth_epoch(metrics["epoch"], self.config.trajectory_every):
+        if task and model and model.is_settled and is_nth_epoch(metrics["epoch"], self.config.trajectory_every):
             rng, name = generator(learner.config.seed, Stream.TRAJECTORY, learner.position), _file_name(learner)
             arrays = compare_trajectories(task, learner.agent.actor(), model.env, self.config.trajectory_length, rng)
             task.rest()

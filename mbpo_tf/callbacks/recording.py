@@ -70,7 +70,7 @@ class Recorder:
 
     def on_model_fit(self, learner: Learner, metrics: Metrics) -> None:
         model, every = learner.model, learner.config.model.save_every
-        if model and every and (number := model.fitter.fits - 1) % every == 0:
+        if model and every and learner.imagination and (number := learner.imagination.fits - 1) % every == 0:
             self._folder.numbered_models.mkdir(exist_ok=True)
             saved = model.saved(learner.plan.task_state(), learner.replay_buffer)
             saved.write(self._folder.numbered_models / f"model_{number}.npz")

@@ -20,7 +20,7 @@ def main(arguments: Sequence[str]) -> None:
         "overrides",
         nargs="*",
         metavar="key.path=value",
-        help="model keys (default: the run's, else the paper's)",
+        help="model keys (default: the run's, else the lookahead preset's)",
     )
     add("--env", metavar="ID", help="a dataset's task, which gives the action bounds")
     add("--out", metavar="FILE", type=Path, default=Path("model.npz"), help="a new file (default: model.npz)")
@@ -36,15 +36,10 @@ def main(arguments: Sequence[str]) -> None:
         raise InputError(f"{options.out} exists already. Delete it, or choose another --out.")
     flags = [f"{key}={value}" for key in ("seed", "threads") if (value := getattr(options, key)) is not None]
     make_folder(next(folder for folder in options.out.parents if folder.exists()))  # fail now, not after the fit
-    model, fit = fit_model(options.data, options.env, [*flags, *options.overrides], _report_pass)
+    model, fit = fit_model(options.data, options.env, [*flags, *options.overrides])
     make_folder(options.out.parent)
     model.write(options.out)
     say(
         f"Wrote {options.out}: holdout MSE {fit['holdout_mse']:.3g} "
         f"after {fit['fit_steps']:,} gradient steps on {fit['transitions']:,} real steps"
     )
-
-
-def _report_pass(passes: int, error: float) -> None:
-    if passes % 10 == 0:
-        say(f"pass {passes}  best holdout error {error:.3g}")

@@ -54,6 +54,8 @@ class Display:
         if config.learning != "inline":
             caveat = ", so the run will not repeat under its seed" * (config.learning == "background")
             say(f"Learning    {config.learning}{caveat}")
+        if config.cuts_episodes:
+            say("Episodes    some are cut short in training; train/cut_share says how many")
         recipe = recipe_name(config.preset, config.algo, config.env.id)
         preset = recipe if recipe == config.preset else f"{recipe} ({config.preset} has no setting for this)"
         say(f"Algorithm   {config.algo}, preset {preset}, seed {config.seed}, on {threads}")

@@ -63,7 +63,8 @@ class AgentConfig(Section):
     discount: Share = 0.99
     """γ."""
     discount_ramp: Count | None = None
-    """With `lookahead`, the discount rises from γ⁵ to γ over this many critic updates. `null`: γ throughout."""
+    """With `lookahead`, the discount rises from γ⁵ to γ over this many offline updates and real steps.
+    `null`: γ throughout."""
     tau: Annotated[float, Field(gt=0, le=1), Numeric] = 0.005
     """τ, the Polyak rate of the target critics."""
     target_update_interval: Count = 1
@@ -71,13 +72,14 @@ class AgentConfig(Section):
     reward_scale: Positive = 1
     """Multiplies rewards in the critics' target."""
     alpha: NonNegative = 1
-    """The temperature α: its first value if learned, else its only one."""
+    """The temperature α: its first value if learned, else its only one. With `lookahead`, a learned one starts
+    at this many typical rewards."""
     learn_alpha: bool = True
     """Steer α so that the policy's entropy meets `target_entropy`."""
     max_alpha: Positive | None = None
     """A cap on α."""
     target_entropy: Real | Literal["auto"] = "auto"
-    """`auto` is minus the number of actions."""
+    """`auto` is minus the number of actions, and at most −2 with `lookahead`."""
     action_prior: Literal["uniform", "normal"] = "uniform"
     """The prior over actions in the actor's loss."""
     load: str | None = None

@@ -42,7 +42,7 @@ class OptimizerConfig(Section):
     decay_updates: Count | None = None
     """For `cosine`. `null`: over the offline updates, with the full rates again for any real steps."""
     milestones: Annotated[tuple[Count, ...], Listed] = ()
-    """For `steps`: the numbers of updates after which the rates fall."""
+    """For `steps`: when the rates fall, counting offline updates and then the real steps since the warm-up."""
     decay: Positive = 0.1
     """For `steps`."""
 

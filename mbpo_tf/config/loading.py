@@ -54,6 +54,7 @@ KEYS_SINCE = {
         *("model.noise", "model.recent_share", "model.residual", "model.overlap"),
     )
 }
+_SCHEDULE_KEYS = {"offline_updates", "agent.critic_utd", "agent.discount_ramp", "optimizer.milestones"}
 
 
 def load_config(
@@ -104,8 +105,7 @@ def load_config(
     later = _merge([{"steps": 0, "model.freeze": True} if in_model else {}, given]) | dotted_overrides(overrides)
     if (version := from_file.pop("format_version", CONFIG_VERSION)) != CONFIG_VERSION:
         version = _validate({"format_version": version}).format_version
-        # Before version 2 the default was `fast`.
-        from_file.setdefault("preset", "fast")
+        from_file = upgraded(from_file, version)
     chosen = from_file | later
     chosen.setdefault("preset", default_preset(_choice("algo", chosen, algorithm_names())))
     if in_model and (algo := _choice("algo", chosen, algorithm_names())) in ("sac", "redq"):
@@ -127,6 +127,25 @@ def load_config(
     if file is not None and _is_of_a_run(Path(file).expanduser()):
         check_trusted(config.model_dump(), file, with_named(trust, later))
     return config
+
+
+def upgraded(values: Mapping[str, Any], version: int) -> dict[str, Any]:
+    """The dotted keys of an older format, so that they mean what they did."""
+    values = ({"preset": "fast"} if version < 2 else {}) | dict(values)
+    if values.get("rollout.real_ratio") == 1 and values.get("agent.lookahead"):  # that was plain SAC
+        values["agent.lookahead"] = 0
+    if "agent.critic_utd" in values:  # schedules counted updates
+        then = _validate({key: values[key] for key in values.keys() & _SCHEDULE_KEYS})
+
+        def in_steps(updates: int) -> int:
+            offline = min(updates, then.offline_updates)
+            return max(offline + round((updates - offline) / then.agent.critic_utd), 1)
+
+        if then.optimizer.milestones:
+            values["optimizer.milestones"] = list(map(in_steps, then.optimizer.milestones))
+        if then.agent.discount_ramp:
+            values["agent.discount_ramp"] = in_steps(then.agent.discount_ramp)
+    return values
 
 
 def _is_of_a_run(file: Path) -> bool:

@@ -45,7 +45,7 @@ class ModelConfig(Section):
     train_freq: Count = 250
     """Real steps, or offline updates, between refit points. Each one branches new rollouts."""
     overlap: bool = False
-    """The agent gets each later refit half of `train_freq` late, so that a second thread can fit while it learns."""
+    """The agent gets each later refit and its rollouts one period late, so that a second thread can do them."""
     fit_every: Count = 1
     """Fit the model only at every nth refit point. Offline, it is fitted at the first alone."""
     batch_size: BatchSize = 256
@@ -71,7 +71,7 @@ class ModelConfig(Section):
     normalize_targets: bool = False
     """Standardise the targets as well as the inputs."""
     noise: Literal["learned", "calibrated"] = "learned"
-    """Each member's own variance, or the error on new real steps, with a robust loss and a limited range."""
+    """Each member's own variance, or a mean and a spread calibrated on transitions that it never trained on."""
     recent_share: Share = 0
     """The share of each batch that is drawn from the newest 2,000 real steps."""
     predict_delta: bool = True

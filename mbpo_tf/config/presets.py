@@ -64,7 +64,7 @@ def implied_by_env(env_id: str, is_physical: bool, is_single: bool) -> dict[str,
         can_end = env_id.startswith(f"{DMC_PREFIX}lqr")
         implied |= {"env.action_repeat": 2, "env.termination": "learned" if can_end else "never"}
     if is_single:  # where the training episodes give the only return
-        implied |= {"eval.episodes": 0, "log.q_bias_every": None, "episode_patience": None}
+        implied |= {"eval.episodes": 0, "log.q_bias_every": None}
     if is_physical:  # where a reset is not free
         implied |= {"learning": "between_episodes", "warmup_episode_steps": None}
     return implied

@@ -14,7 +14,7 @@ from mbpo_tf.config.schema import Config
 
 # Enough to hide the cost of a call, and few enough that a stop is heard within seconds.
 OFFLINE_UPDATES_PER_CALL = 20
-MOST_REFITS_WORTH = 100
+LEAST_REFITS_WORTH, MOST_REFITS_WORTH = 4, 50
 # A run outgrows a loaded model over so many real steps.
 HANDOVER_STEPS = 10_000
 
@@ -61,8 +61,8 @@ def offline_stop(config: Config, done: int) -> int:
 
 
 def refits_worth(config: ModelConfig, transitions: int) -> int:
-    """An annealed rate needs an end, so one fit to logged data gets the steps of the refits that a run would make."""
-    return min(max(transitions // (config.train_freq * config.fit_every), 1), MOST_REFITS_WORTH)
+    """An annealed rate needs an end, so a first fit gets the steps of the refits that a run would make."""
+    return min(max(transitions // (config.train_freq * config.fit_every), LEAST_REFITS_WORTH), MOST_REFITS_WORTH)
 
 
 def rollout_length(schedule: tuple[int, ...], epoch: int) -> int:

@@ -1,5 +1,6 @@
 """Every config key, with its default, limits and meaning. The defaults are the paper's recipe for an unknown task."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -29,7 +30,8 @@ from mbpo_tf.config.values import (
     whole,
 )
 
-CONFIG_VERSION = 2
+CONFIG_VERSION = 3
+MOST_STEPS_ON_A_THREAD = 1000
 # Runs that differ only in these are the same run.
 INCIDENTAL_KEYS = ("threads", "device", "jit", "out", "log")
 
@@ -60,7 +62,7 @@ class EnvConfig(Section):
     objective: str | None = None
     """A goal of your own, as `my_module:fn`. It replaces the task's reward, in stored transitions too."""
     audit: bool = True
-    """Stop if one of those rules clearly disagrees with the warm-up's steps, or a wrapper keeps running statistics."""
+    """Give up a rule that clearly disagrees with the real steps, and refuse wrappers with running statistics."""
     observations: Literal["all", "positions_velocities"] = "all"
     """`positions_velocities` keeps only those of a MuJoCo task, as the paper does on Ant and Humanoid."""
     wrappers: Annotated[tuple[PartConfig, ...], Listed] = ()
@@ -134,7 +136,7 @@ class Config(Section):
     """Cut the warm-up's episodes at this length, for a task in which a body that falls stays down. `null`: no cut."""
     episode_patience: Count | None = None
     """Cut a training episode whose last so many steps earned less than usual, unless over three quarters of the
-    episodes so far have terminated. `null`: no cut."""
+    episodes so far have terminated. It hides whatever comes late in a poor episode. `null`: no cut."""
     epoch_length: Count = 1000
     """Real steps, or offline updates, per epoch. An epoch ends with an evaluation, a log row and a checkpoint."""
     real_pool_size: Count = 1_000_000
@@ -186,8 +188,23 @@ class Config(Section):
         return bool(self.eval.episodes or self.log.q_bias_every or self.log.trajectory_every)
 
     @property
+    def cuts_episodes(self) -> bool:
+        return bool(self.warmup_episode_steps or self.episode_patience)
+
+    @property
+    def has_lookahead_agent(self) -> bool:
+        return self.agent.lookahead > 0 and is_read("agent.lookahead", self.algo)
+
+    @property
     def looks_ahead(self) -> bool:
-        return self.uses_model and self.agent.lookahead > 0 and is_read("agent.lookahead", self.algo)
+        return self.uses_model and self.has_lookahead_agent
+
+    @property
+    def fits_on_a_thread(self) -> bool:
+        """A stop waits for that thread, so its refits must be short. A real machine needs the spare core more."""
+        model = self.model
+        is_short = self.jit and (model.max_steps or math.inf) <= MOST_STEPS_ON_A_THREAD
+        return self.uses_model and model.overlap and is_short and self.threads != 1 and self.learning == "inline"
 
     @field_validator("format_version")
     @classmethod

@@ -12,7 +12,7 @@ import numpy as np
 
 from mbpo_tf.dynamics.calibration import Calibration, HeldOut
 from mbpo_tf.dynamics.files import EnsembleShape
-from mbpo_tf.dynamics.model_env import Sample
+from mbpo_tf.dynamics.model_env import Sample, within_range
 from mbpo_tf.envs.history import outcome_with_past, with_past
 from mbpo_tf.nn import losses, weights
 from mbpo_tf.nn.backend import Tensor, compiled, in_blocks, keras, tf
@@ -52,10 +52,12 @@ class Ensemble:
             residual=shape.residual,
         )
         self.bounds = VarianceBounds(targets)
-        self.calibration, self.held_out = Calibration(targets), HeldOut(targets)
+        self.calibration = Calibration(inputs, targets)
+        self.held_out = HeldOut(targets)
+        self._unmeasured = weights.state_of(self._measured())
         self._ranking = tf.Variable(np.arange(shape.members, dtype=np.int32))
         self.elites = np.arange(shape.members)
-        self._predict_compiled = compiled(self._predict)
+        self._predict_compiled, self._uncalibrated_compiled = compiled(self._predict), compiled(self._uncalibrated)
 
     @property
     def elites(self) -> np.ndarray:
@@ -74,6 +76,13 @@ class Ensemble:
             return outputs, tf.fill(outputs.shape, -np.inf)
         mean, raw_log_variance = tf.split(outputs, 2, axis=-1)
         return mean, self.bounds(raw_log_variance)
+
+    def uncalibrated(self, member: int, inputs: np.ndarray) -> np.ndarray:
+        """One member's own means [N, 1 + S], in the units that it trains in."""
+        return in_blocks(partial(self._uncalibrated_compiled, np.int32(member)), inputs)
+
+    def _uncalibrated(self, member: Tensor, inputs: Tensor) -> Tensor:
+        return self.gaussian(inputs, member)[0]
 
     def refit_inputs_in_place(self, inputs: np.ndarray) -> None:
         """Standardise by new statistics, and fold the change into the first layer so that no prediction moves."""
@@ -120,8 +129,9 @@ class Ensemble:
                 all_means.append(elite_mean[:, : self.target_count])
             elif len(drawn):
                 mean[drawn], std[drawn] = self.predict(elite, obs[drawn], action[drawn])
-        outcome = mean if deterministic else mean + std * rng.standard_normal(mean.shape, np.float32)
-        outcome = outcome_with_past(self.calibration.clip(outcome[:, : self.target_count]), obs, action)
+        noise = 0 if deterministic else std * rng.standard_normal(mean.shape, np.float32)
+        limits = self.calibration.low.numpy(), self.calibration.high.numpy()
+        outcome = outcome_with_past(within_range(mean, noise, *limits), obs, action)
         return Sample(outcome, member, mean, std, np.std(all_means, axis=0) if disagreement else None)
 
     def spread(self, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
@@ -132,10 +142,15 @@ class Ensemble:
         """The elites' mean squared error per target [1 + S]."""
         return self.squared_errors(self.elites, batch).mean(axis=0)
 
-    def measure(self, held_out: Batch) -> None:
+    def measure(self, fresh: Batch) -> None:
         """Keep the error and the disagreement on transitions that no fit has seen."""
-        spread = self.spread(held_out.obs, held_out.action)
-        self.held_out.see(self.errors(held_out), np.square(spread))
+        self.held_out.see(self.errors(fresh), np.square(self.spread(fresh.obs, fresh.action)))
+
+    def inflate(self, fresh: Batch) -> None:
+        """Widen the noise, if it is less than the error on transitions that came after the last fit."""
+        stds = np.stack([self.predict(elite, fresh.obs, fresh.action)[1] for elite in self.elites])
+        claimed = np.square(stds[..., : self.target_count], dtype=np.float64).mean(axis=(0, 1))
+        self.calibration.see_errors(self.errors(fresh), claimed)
 
     def novelty(self, spread: np.ndarray) -> np.ndarray:
         """A `spread` as a multiple [N] of the one that 95% of held-out transitions stay under."""
@@ -163,7 +178,7 @@ class Ensemble:
     def tf_sample(
         self, obs: Tensor, action: Tensor, noise: Tensor, members: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Next observations [B, S] and rewards [B] for normal noise [B, 1 + S], with gradients through the means.
+        """Next observations [B, S] and rewards [B] for normal noise [B, 1 + S], with gradients.
 
         The batch is split among the elites, or the given `members`. A row stays with its member from step to step
         (TS∞ in Chua et al. 2018), so that their disagreement adds up, as an error of the model would.
@@ -172,16 +187,14 @@ class Ensemble:
         count, size = members.shape[0], obs.shape[0]
         inputs = tf.pad(tf.concat([obs, action], axis=-1), [[0, -size % count], [0, 0]])
         by_elite = tf.reshape(inputs, (count, -1, inputs.shape[-1]))
-        mean, std = (
-            tf.reshape(each, (-1, each.shape[-1]))[:size]
-            for each in self._in_env_units(*self.gaussian(by_elite, members))
-        )
+        own = (tf.reshape(each, (-1, each.shape[-1])) for each in self.gaussian(by_elite, members))
+        mean, std = (each[:size] for each in self._calibrated(inputs, *own))
         frame_dim, newest = self.shape.frame_dim, obs
         if self.shape.history > 1:
             newest, noise = obs[:, :frame_dim], noise[:, : self.target_count]
         if self.shape.predict_delta:
             mean += tf.pad(newest, [[0, 0], [1, 0]])
-        outcome = mean + tf.stop_gradient(std) * noise
+        outcome = mean + std * noise
         outcome = tf.clip_by_value(outcome, self.calibration.low.value, self.calibration.high.value)
         return with_past(outcome[:, 1:], obs, action, tf.concat), outcome[:, 0]
 
@@ -191,25 +204,30 @@ class Ensemble:
         return np.square(errors[..., : self.target_count], dtype=np.float64).mean(axis=1)
 
     def _predict(self, member: Tensor, inputs: Tensor) -> Tensor:
-        return tf.stack(self._in_env_units(*self.gaussian(inputs, members=member)))
+        mean, std = self._calibrated(inputs, *self.gaussian(inputs, members=member))
+        return tf.stack([mean, tf.broadcast_to(std, mean.shape)])
 
-    def _in_env_units(self, mean: Tensor, log_variance: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and the calibrated std, which need be no more than that of the targets themselves."""
-        offset, scale = self.targets.mean.value, self.targets.std.value
-        least_std = tf.minimum(tf.sqrt(self.calibration.variance.value), scale)
-        return offset + scale * mean, tf.maximum(scale * tf.exp(log_variance / 2), least_std)
+    def _calibrated(self, inputs: Tensor, mean: Tensor, log_variance: Tensor) -> tuple[Tensor, Tensor]:
+        """In the environment's units. A member's own variance counts only where it is the larger."""
+        mean, std = self.calibration.gaussian(self.inputs(inputs), mean)
+        if not self.shape.constant_noise:
+            std = tf.maximum(tf.exp(log_variance / 2), std)
+        return self.targets.mean.value + self.targets.std.value * mean, self.targets.std.value * std
 
     def _parts(self) -> dict[str, object]:
-        scales = {"inputs": self.inputs, "targets": self.targets, "calibration": self.calibration}
-        return scales | {"held_out": self.held_out, "network": self.network, "bounds": self.bounds}
+        parts = {"inputs": self.inputs, "targets": self.targets, "network": self.network, "bounds": self.bounds}
+        return parts | self._measured()
+
+    def _measured(self) -> dict[str, object]:
+        head = self.calibration.head.network
+        return {"calibration": self.calibration, "calibration_head": head, "held_out": self.held_out}
 
     def state(self) -> State:
         return {"shape": asdict(self.shape), "elites": self.elites, **weights.state_of(self._parts())}
 
     def restore(self, state: State) -> None:
         self.elites = state["elites"]
-        unmeasured = {"calibration": Calibration(self.target_count), "held_out": HeldOut(self.target_count)}
-        weights.restore(self._parts(), weights.state_of(unmeasured) | state)  # format 1 has neither
+        weights.restore(self._parts(), self._unmeasured | state)  # an imported model was never measured
 
     @classmethod
     def from_state(cls, state: State) -> Self:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mbpo_tf.buffers import ReplayBuffer
+from mbpo_tf.runs.migrations import upgrade_model
 from mbpo_tf.storage import ArchiveFormat, State, named_arrays
-from mbpo_tf.transitions import Layout, frame_size
+from mbpo_tf.transitions import SMALL_HIDDEN, Layout, frame_size
 
-MODEL_FILE = ArchiveFormat("dynamics model", version=2)
+MODEL_FILE = ArchiveFormat("dynamics model", version=3, upgrade=upgrade_model)
 SAMPLE_SIZE = 4000
 ACTIVATIONS = ("swish", "relu", "tanh", "sigmoid", "leaky_relu", "elu", "gelu")
 
@@ -67,20 +68,19 @@ class SavedModel(NamedTuple):
         """The goal whose rewards it predicts, if that is not the task's own."""
         return ((self.task or {}).get("env") or {}).get("objective")
 
+    @property
+    def overrules_termination(self) -> bool:
+        """Whether its real steps disagreed with the task's termination rule."""
+        return bool((self.termination or {}).get("overrules"))
+
     def write(self, path: Path) -> None:
         MODEL_FILE.write(path, self._asdict())
 
 
 def sample_of(buffer: ReplayBuffer) -> np.ndarray:
-    """Evenly spaced transitions. Terminals are rare and teach the termination rule, so up to a tenth are those."""
-    rows = buffer.complete_rows()
-    ends = buffer.layout.split(rows).terminal > 0
-    terminals = _spaced(np.flatnonzero(ends), SAMPLE_SIZE // 10)
-    return rows[np.union1d(terminals, _spaced(np.flatnonzero(~ends), SAMPLE_SIZE - len(terminals)))]
-
-
-def _spaced(values: np.ndarray, most: int) -> np.ndarray:
-    return values[np.linspace(0, len(values) - 1, min(most, len(values))).astype(int)]
+    """An even sample, in which rare rewards and endings keep their real share."""
+    positions = buffer.complete_positions()
+    return buffer.take(np.sort(positions[np.argsort(buffer.lots()[positions])[:SAMPLE_SIZE]]))
 
 
 def read_model(path: Path) -> SavedModel:
@@ -107,7 +107,11 @@ def check_ensemble(state: State) -> None:
         expected[f"network/kernel_{index}"] = (shape.members, fan_in, fan_out)
         expected[f"network/bias_{index}"] = (shape.members, 1, fan_out)
     if "calibration" in state or shape.constant_noise:
-        expected |= {f"calibration/{name}": (targets,) for name in ("variance", "low", "high")}
+        expected |= {f"calibration/{name}": (targets,) for name in ("error", "inflation", "low", "high")}
+    if "calibration_head" in state:
+        for index, (fan_in, fan_out) in enumerate(pairwise((inputs, *SMALL_HIDDEN, 3 * targets))):
+            expected[f"calibration_head/kernel_{index}"] = (fan_in, fan_out)
+            expected[f"calibration_head/bias_{index}"] = (1, fan_out)
     if "held_out" in state:
         expected |= {"held_out/error": (targets,), "held_out/disagreement": ()}
     arrays = dict(named_arrays(state))

@@ -10,8 +10,10 @@ import numpy as np
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import ModelConfig
 from mbpo_tf.config.schedule import HANDOVER_STEPS, refits_worth
+from mbpo_tf.dynamics.calibration import known_mean
 from mbpo_tf.dynamics.ensemble import Ensemble
 from mbpo_tf.dynamics.files import EnsembleShape, SavedModel
+from mbpo_tf.dynamics.splits import Split
 from mbpo_tf.errors import NonFiniteError
 from mbpo_tf.nn import losses, weights
 from mbpo_tf.nn.backend import Tensor, compiled, tf
@@ -21,7 +23,8 @@ from mbpo_tf.storage import State
 from mbpo_tf.transitions import Layout
 
 STEPS_PER_CALL = 16
-RECENT_STEPS = 2000
+# Of a target's size. Below it, a std is only float32's rounding, as of a clock's steady tick.
+LEAST_STD = 1e-5
 DECAY_PER_INPUT, MOST_DECAY = 35, 0.6
 # The share of its learning rate at which a run first fits a loaded model. The whole rate would erase it.
 GENTLEST_RATE = 0.1
@@ -58,24 +61,6 @@ class Progress:
     sums: np.ndarray = field(default_factory=lambda: np.zeros(2))  # of the loss and the gradient norm
 
 
-class Split:
-    """One refit's rows, as positions in the buffer: a holdout, and each member's bootstrap of the rest."""
-
-    def __init__(self, rows: np.ndarray, members: int, config: ModelConfig, rng: np.random.Generator) -> None:
-        held = max(1, min(int(len(rows) * config.holdout_ratio), config.max_holdout))
-        self.holdout, self.training = np.split(rng.permutation(rows), [held])
-        self.bootstrap = rng.choice(self.training, (members, len(self.training)))
-        if recent := int(config.recent_share * len(self.training)):
-            self.bootstrap[:, :recent] = rng.choice(np.sort(self.training)[-RECENT_STEPS:], (members, recent))
-        self._batch_size = config.batch_size
-
-    def batches(self, rng: np.random.Generator) -> np.ndarray:
-        """One shuffled pass [steps, E, B]. The last batch is filled up from the start, to keep its shape."""
-        members, rows = self.bootstrap.shape
-        order = np.arange(math.ceil(rows / self._batch_size) * self._batch_size) % rows
-        return rng.permuted(self.bootstrap, axis=1)[:, order].reshape(members, -1, self._batch_size).swapaxes(0, 1)
-
-
 class EnsembleTrainer:
     """Call `advance` until it returns the refit's metrics. The buffer must not change meanwhile."""
 
@@ -90,12 +75,14 @@ class EnsembleTrainer:
         self.ensemble = ensemble
         self.is_pretrained = is_pretrained
         self.fits = 0
+        self.lengthens_first_fit = True
         self._recipe = self._config = config
         self._seed = seed
         self._log_gradient_norms = log_gradient_norms
         self.calibrates = config.noise == "calibrated" or ensemble.shape.constant_noise
         bounds = [] if ensemble.shape.constant_noise else ensemble.bounds.variables
         self._optimizer = Optimizer([*ensemble.network.variables, *bounds], config.lr)
+        self._optimizers = {"optimizer": self._optimizer, "calibration_optimizer": ensemble.calibration.head.optimizer}
         self._descend_compiled = compiled(self._descend)
         self.progress: Progress | None = None
         # Drawn again from the seed after a resume.
@@ -129,6 +116,11 @@ class EnsembleTrainer:
         """Whether the ensemble is fitted, and no refit is under way."""
         return (self.fits > 0 or self.is_pretrained) and self.progress is None
 
+    @property
+    def most_steps(self) -> int | None:
+        """Of the fit that is under way."""
+        return self._config.max_steps
+
     def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
         """Of a batch per member: [E, B, S + A] and [E, B, 1 + S]."""
         model = self.ensemble
@@ -146,7 +138,9 @@ class EnsembleTrainer:
         if self._split is None:
             self._config = self._adapted(buffer)
             rng = generator(self._seed, Stream.MODEL_SPLIT, self.fits)
-            self._split = Split(buffer.complete_positions(), self.ensemble.shape.members, self._config, rng)
+            has_new = self.is_pretrained and buffer.end - buffer.given >= self._config.train_freq > 1
+            seen = max(buffer.given - buffer.first, 0) if has_new else 0
+            self._split = Split(buffer, self.ensemble.shape.members, self._config, self.calibrates, rng, seen)
         config, started = self._config, time.monotonic()
         if self.progress is None:
             self.progress = self._begin(buffer, self._split)
@@ -166,43 +160,58 @@ class EnsembleTrainer:
         return None
 
     def _adapted(self, buffer: ReplayBuffer) -> ModelConfig:
-        """The calibrated recipe is many short, fast refits, which suit neither a dataset nor a loaded model."""
+        """The calibrated recipe is many short, fast refits, which suit neither a first fit nor a loaded model."""
         config, new = self._recipe, buffer.end - buffer.given
         if config.noise != "calibrated":
             return config
         if self.is_pretrained:
             config = config.model_copy(update={"lr": config.lr * min(max(new / HANDOVER_STEPS, GENTLEST_RATE), 1)})
-        if config.max_steps and not new:
+        if config.max_steps and self.lengthens_first_fit and not (new and (self.fits or self.is_pretrained)):
             steps = config.max_steps * refits_worth(config, len(buffer))
             config = config.model_copy(update={"max_steps": steps, "recent_share": 0})
         return config
 
-    def start_afresh(self) -> None:
-        """Give up the loaded weights, before any refit."""
-        self.ensemble.restore(Ensemble(self.ensemble.shape, self._seed).state() | {"elites": self.ensemble.elites})
+    def start_afresh(self, keeps_weights: bool) -> None:
+        """Treat a loaded model as a new one from its first refit on."""
+        if not keeps_weights:
+            self.ensemble.restore(Ensemble(self.ensemble.shape, self._seed).state() | {"elites": self.ensemble.elites})
         self.is_pretrained = False
+
+    def _pairs(self, buffer: ReplayBuffer, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Inputs and targets. A transition whose next observation is not known still teaches its reward."""
+        inputs, targets = self.ensemble.training_pairs(buffer.layout.split(buffer.take(positions)))
+        if len(buffer.lacking_next):
+            targets[np.isin(buffer.first + positions, buffer.lacking_next), 1:] = np.nan
+        return inputs, targets
 
     def _begin(self, buffer: ReplayBuffer, split: Split) -> Progress:
         training = buffer.layout.split(buffer.take(split.training))
-        inputs, targets = self.ensemble.training_pairs(training)
+        inputs, targets = self._pairs(buffer, split.training)
+        outcomes = np.column_stack([training.reward, training.next_obs])[:, : self.ensemble.target_count]
         if self.calibrates:
-            outcomes = np.column_stack([training.reward, training.next_obs])[:, : self.ensemble.target_count]
             self.ensemble.calibration.see_range(outcomes, only_widen=self.is_pretrained or self.fits > 0)
         best_errors = np.full(self.ensemble.shape.members, _UNSCORED)
         if self.is_pretrained:
             self.ensemble.refit_inputs_in_place(inputs)
             if self.fits == 0:  # a member that the first few rows only make worse keeps what it came with
-                best_errors = np.nan_to_num(self._ranking_errors(self._holdout_errors(buffer, split)), nan=_UNSCORED)
+                best_errors = np.minimum(self._errors(self._holdout_predictions(buffer, split)).mean(axis=1), _UNSCORED)
         else:
             self.ensemble.inputs.fit(inputs)
             if self._config.normalize_targets:
                 self.ensemble.targets.fit(targets)
+                self._floor_target_stds(targets, outcomes)
         return Progress(best_errors, weights.arrays_of(self.ensemble.network))
+
+    def _floor_target_stds(self, targets: np.ndarray, outcomes: np.ndarray) -> None:
+        """A target that is constant, or nearly, gets a unit from the size of its quantity."""
+        std, least = self.ensemble.targets.std, LEAST_STD * abs(outcomes).max(axis=0)
+        is_constant = np.nanmax(targets, axis=0) == np.nanmin(targets, axis=0)
+        std.assign(np.where(is_constant & (least > 0), least, np.maximum(std.numpy(), least)))
 
     def descend(self, buffer: ReplayBuffer, batches: np.ndarray, progress: Progress) -> None:
         """One gradient step for each of up to STEPS_PER_CALL batches of positions [steps, E, B]."""
         padded = np.resize(batches, (STEPS_PER_CALL, *batches.shape[1:]))
-        inputs, targets = self.ensemble.training_pairs(buffer.layout.split(buffer.take(padded)))
+        inputs, targets = self._pairs(buffer, padded)
         rates = learning_rates(self._config, progress.steps + np.arange(STEPS_PER_CALL))
         decay = self._config.weight_decay_scale * decoupled_decay(inputs.shape[-1], len(buffer))
         sums = self._descend_compiled(np.int32(len(batches)), inputs, targets, rates, np.float32(decay))
@@ -224,16 +233,23 @@ class EnsembleTrainer:
 
         return tf.while_loop(lambda index, sums: index < count, step, (0, tf.zeros(2)))[1]
 
-    def _holdout_errors(self, buffer: ReplayBuffer, split: Split) -> np.ndarray:
-        members = np.arange(self.ensemble.shape.members)
-        return self.ensemble.squared_errors(members, buffer.layout.split(buffer.take(split.holdout)))
+    def _holdout_predictions(self, buffer: ReplayBuffer, split: Split) -> list[tuple[np.ndarray, ...]]:
+        """For each member: the inputs of its holdout, and its predictions and the targets, both standardised."""
+        model, results = self.ensemble, list[tuple[np.ndarray, ...]]()
+        mean, std = model.targets.mean.numpy(), model.targets.std.numpy()
+        for member, positions in enumerate(split.holdouts):
+            inputs, targets = self._pairs(buffer, positions)
+            results.append((inputs, model.uncalibrated(member, inputs), (targets - mean) / std))
+        return results
 
-    def _ranking_errors(self, errors: np.ndarray) -> np.ndarray:
-        """Members are compared in the units that they train in."""
-        return (errors / np.square(self.ensemble.targets.std.numpy(), dtype=np.float64)).mean(axis=1)
+    @staticmethod
+    def _errors(held: list[tuple[np.ndarray, ...]]) -> np.ndarray:
+        """Mean squared errors [E, 1 + S]. Members are compared in the units that they train in."""
+        squares = (np.square(np.nan_to_num(mean, nan=np.inf) - target, dtype=np.float64) for _, mean, target in held)
+        return np.array([known_mean(each) for each in squares])
 
     def _end_pass(self, buffer: ReplayBuffer, split: Split, progress: Progress) -> None:
-        errors = self._ranking_errors(self._holdout_errors(buffer, split))
+        errors = self._errors(self._holdout_predictions(buffer, split)).mean(axis=1)
         if not np.isfinite(errors).all():
             raise NonFiniteError("model/holdout_mse")
         improved = errors < progress.best_errors * (1 - self._config.min_improvement)
@@ -247,18 +263,22 @@ class EnsembleTrainer:
 
     def _finish(self, buffer: ReplayBuffer, split: Split, progress: Progress) -> dict[str, float]:
         weights.assign(self.ensemble.network, progress.best_weights)
-        errors = self._holdout_errors(buffer, split)
-        self.ensemble.elites = np.argsort(self._ranking_errors(errors), kind="stable")[: self._config.num_elites]
-        # A later holdout was trained on before, and so was that of a loaded model which has been measured.
-        if not (self.fits or self.ensemble.held_out.error.numpy().any()):
-            self.ensemble.measure(buffer.layout.split(buffer.take(split.holdout)))
-            if self.calibrates:
-                self.ensemble.calibration.see_errors(errors[self.ensemble.elites].mean(axis=0))
+        model, held = self.ensemble, self._holdout_predictions(buffer, split)
+        errors = self._errors(held)
+        model.elites = np.argsort(errors.mean(axis=1), kind="stable")[: self._config.num_elites]
+        errors = errors[model.elites].mean(axis=0) * np.square(model.targets.std.numpy(), dtype=np.float64)
+        if self.calibrates:
+            inputs, predictions, targets = map(np.concatenate, zip(*held, strict=True))
+            rng = generator(self._seed, Stream.CALIBRATION_BATCH, self.fits)
+            model.calibration.fit(model.inputs(inputs).numpy(), predictions, targets, rng)
+        if not (self.fits or model.held_out.error.numpy().any()):  # from then on, new real steps measure it
+            inputs = np.concatenate([inputs for inputs, _, _ in held[: None if self.calibrates else 1]])
+            model.held_out.see(errors, np.square(model.spread(*np.hsplit(inputs, [model.shape.obs_dim]))))
         self.fits += 1
         self.progress = self._split = None
         loss, gradient_norm = progress.sums / progress.steps
         return {
-            "holdout_mse": float(errors[self.ensemble.elites].mean()),
+            "holdout_mse": float(errors.mean()),
             "loss": loss / self.ensemble.shape.members,
             "fit_epochs": progress.passes,
             "fit_steps": progress.steps,
@@ -267,11 +287,12 @@ class EnsembleTrainer:
 
     def state(self) -> State:
         progress = dict(vars(self.progress)) if self.progress else None
-        optimizer = weights.arrays_of(self._optimizer)
-        return {"fits": self.fits, "is_pretrained": self.is_pretrained, "optimizer": optimizer, "progress": progress}
+        counts = {"fits": self.fits, "is_pretrained": self.is_pretrained, "progress": progress}
+        return counts | {"ensemble": self.ensemble.state()} | weights.state_of(self._optimizers)
 
     def restore(self, state: State) -> None:
-        self.fits, self.is_pretrained = state["fits"], state.get("is_pretrained", self.is_pretrained)
-        weights.assign(self._optimizer, state["optimizer"])
+        self.fits, self.is_pretrained = state["fits"], state["is_pretrained"]
+        self.ensemble.restore(state["ensemble"])
+        weights.restore(self._optimizers, weights.state_of(self._optimizers) | state)
         self.progress = Progress(**state["progress"]) if state["progress"] else None
         self._split = self._batches = None

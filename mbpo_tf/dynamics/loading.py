@@ -112,20 +112,21 @@ class Pretrained:
         return self.task if can_make or "task" in vars(self) else None
 
     def _with_rules(self) -> "ModelEnv":
-        from mbpo_tf.dynamics.learned_rules import TerminalModel
         from mbpo_tf.dynamics.model_env import ModelEnv
+        from mbpo_tf.dynamics.termination import TerminalModel
 
         # Only the built-in rules: a model file from someone else does not get to name a function to call.
-        termination = choose_rules(EnvConfig(), self.spaces, self._task_for_rules()).termination
-        if termination is None and self.saved.termination:
-            termination = TerminalModel(self.spaces.obs_dim)
-            termination.restore(self.saved.termination)
-        elif termination is None and (sample := self._sample) and sample.transitions().terminals.any():
-            termination = TerminalModel(self.spaces.obs_dim)
-            termination.fit(sample)
-        elif termination is None:
+        rule = choose_rules(EnvConfig(), self.spaces, self._task_for_rules()).termination
+        if rule and not self.saved.overrules_termination:
+            return ModelEnv(self.model.ensemble, rule)
+        learned = TerminalModel(Layout(self.spaces.obs_dim, self.spaces.act_dim))
+        if self.saved.termination:
+            learned.restore(self.saved.termination)
+        elif self._sample:
+            learned.fit(self._sample)
+        else:
             logger.warning("No termination rule is known or stored for this model; episodes will only time out.")
-        return ModelEnv(self.model.ensemble, termination or never)
+        return ModelEnv(self.model.ensemble, learned)
 
 
 def load_dynamics(

@@ -31,8 +31,17 @@ class ModelStep(NamedTuple):
     """The std of the elites' means [N, 1 + S], if asked for."""
 
 
+def within_range(mean: np.ndarray, noise: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """A draw of the leading targets, inside their limits. What is not finite stays so, for the caller to drop."""
+    mean, noise = (each[:, : len(low)] for each in np.broadcast_arrays(mean, np.float32(noise)))
+    drawn = mean + noise
+    outcome = drawn.clip(low, high)
+    outcome[:, 0] = mean[:, 0].clip(low[0], high[0]) + noise[:, 0]  # to clip a reward's noise would move its mean
+    return np.where(np.isfinite(drawn), outcome, drawn)
+
+
 class ModelEnv:
-    """`ensemble` is an `Ensemble`, or an `OwnModel` in its place."""
+    """`ensemble` is an `Ensemble`, or an `OwnModel` in its place. `termination` gives flags, or their chances."""
 
     def __init__(self, ensemble: Any, termination: Rule, reward: Rule | None = None) -> None:
         self.ensemble = ensemble
@@ -51,4 +60,7 @@ class ModelEnv:
         outcome, *details = self.ensemble.sample(obs, action, rng, deterministic, disagreement)
         next_obs = outcome[:, 1:]
         reward = self.reward(obs, action, next_obs) if self.reward else outcome[:, 0]
-        return ModelStep(next_obs, reward, self.termination(obs, action, next_obs), *details)
+        ends = self.termination(obs, action, next_obs)
+        if ends.dtype != bool:
+            ends = ends > rng.random(len(obs))
+        return ModelStep(next_obs, reward, ends, *details)

@@ -5,9 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import expit, ndtr
 
+from mbpo_tf.dynamics.calibration import calibrated
 from mbpo_tf.dynamics.files import EnsembleShape
-from mbpo_tf.dynamics.learned_rules import TerminalModel
-from mbpo_tf.dynamics.model_env import ModelEnv, Sample
+from mbpo_tf.dynamics.model_env import ModelEnv, Sample, within_range
+from mbpo_tf.dynamics.termination import TerminalModel
 from mbpo_tf.envs.history import outcome_with_past
 from mbpo_tf.envs.rules import Rule, never
 from mbpo_tf.policies.actors import clip, forward
@@ -49,11 +50,12 @@ class NumpyEnsemble:
             for index in range(self.shape.hidden_layers + 1)
         ]
         self._bounds = state["bounds"]["min_log_variance"], state["bounds"]["max_log_variance"]
-        self._least_std = np.minimum(np.sqrt(self._calibration["variance"]), self._targets["std"])
+        self._head = state["calibration_head"]
 
     def mean(self, obs: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean of the elites [N, 1 + S] over [r, s′], and the std between them."""
-        means = self._means(self._outputs(self._standardised(obs, action)), obs)
+        inputs = self._standardised(obs, action)
+        means, _ = self._gaussian(inputs, self._outputs(inputs), obs)
         return outcome_with_past(means.mean(axis=0), obs, action), means.std(axis=0)
 
     def sample(
@@ -62,21 +64,21 @@ class NumpyEnsemble:
         """Draw one elite per state and sample its Gaussian. Only `disagreement` needs every elite on every state."""
         inputs, drawn, spread = self._standardised(obs, action), rng.integers(len(self.elites), size=len(obs)), None
         if disagreement:
-            outputs = self._outputs(inputs)
-            outputs, spread = outputs[drawn, np.arange(len(obs))], self._means(outputs, obs).std(axis=0)
+            means, stds = np.broadcast_arrays(*self._gaussian(inputs, self._outputs(inputs), obs))
+            mean, std, spread = means[drawn, np.arange(len(obs))], stds[drawn, np.arange(len(obs))], means.std(axis=0)
         else:
             outputs = np.empty((len(obs), self.shape.sizes[-1]), np.float32)
             for rank in range(len(self.elites)):
                 rows = np.flatnonzero(drawn == rank)
                 outputs[rows] = self._outputs(inputs[rows], rank)
+            mean, std = self._gaussian(inputs, outputs, obs)
 
-        mean, std = outcome_with_past(self._means(outputs, obs), obs, action), self._stds(outputs)
+        mean = outcome_with_past(mean, obs, action)
         if self.shape.history > 1:
             std = np.pad(std, [(0, 0), (0, mean.shape[1] - std.shape[1])])
-        outcome = mean.copy() if deterministic else mean + std * rng.standard_normal(mean.shape, np.float32)
-        predicted, calibration = outcome[:, : 1 + self.shape.frame_dim], self._calibration
-        np.copyto(predicted, predicted.clip(calibration["low"], calibration["high"]), where=np.isfinite(predicted))
-        return Sample(outcome_with_past(predicted, obs, action), self.elites[drawn], mean, std, spread)
+        noise = 0 if deterministic else std * rng.standard_normal(mean.shape, np.float32)
+        outcome = within_range(mean, noise, self._calibration["low"], self._calibration["high"])
+        return Sample(outcome_with_past(outcome, obs, action), self.elites[drawn], mean, std, spread)
 
     def _standardised(self, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
         inputs = (np.concatenate([obs, action], axis=-1) - self._inputs["mean"]) / self._inputs["std"]
@@ -96,20 +98,20 @@ class NumpyEnsemble:
                     x += before
         return x
 
-    def _means(self, outputs: np.ndarray, obs: np.ndarray) -> np.ndarray:
-        frame_dim = self.shape.frame_dim
-        means = self._targets["mean"] + self._targets["std"] * outputs[..., : 1 + frame_dim]
+    def _gaussian(self, inputs: np.ndarray, outputs: np.ndarray, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The calibrated means and stds of the members' outputs, in the environment's units."""
+        frame_dim, calibration, scale = self.shape.frame_dim, self._calibration, self._targets["std"]
+        head = forward(self._head, inputs, activation="swish")
+        means, stds = calibrated(outputs[..., : 1 + frame_dim], head, calibration["error"], np)
+        stds = stds * np.sqrt(np.maximum(calibration["inflation"], 1))
+        if not self.shape.constant_noise:
+            low, high = self._bounds
+            # The exponential of `losses.bounded_log_variance`.
+            stds = np.maximum(np.sqrt(np.exp(low) + np.exp(high) * expit(outputs[..., len(high) :] - high)), stds)
+        means = self._targets["mean"] + scale * means
         if self.shape.predict_delta:
             means[..., 1:] += obs[:, :frame_dim]
-        return means
-
-    def _stds(self, outputs: np.ndarray) -> np.ndarray:
-        if self.shape.constant_noise:
-            return self._least_std + np.zeros_like(outputs)
-        low, high = self._bounds
-        # The exponential of `losses.bounded_log_variance`.
-        variances = np.exp(low) + np.exp(high) * expit(outputs[:, len(high) :] - high)
-        return np.maximum(self._targets["std"] * np.sqrt(variances), self._least_std)
+        return means, scale * stds
 
 
 def in_numpy(model: ModelEnv) -> ModelEnv:
@@ -121,7 +123,7 @@ def in_numpy(model: ModelEnv) -> ModelEnv:
 
 def _learned_termination(state: State) -> Rule:
     def ends(obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
-        inputs = clip((next_obs - state["inputs"]["mean"]) / state["inputs"]["std"], STANDARDISED_LIMIT)
-        return forward(state["network"], inputs)[:, 0] > 0
+        inputs = (np.hstack([obs, action, next_obs]) - state["inputs"]["mean"]) / state["inputs"]["std"]
+        return expit(forward(state["network"], clip(inputs, STANDARDISED_LIMIT))[:, 0])
 
     return ends if state["is_trained"] else never

@@ -2,18 +2,21 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
+from rich.console import Console
+from rich.progress import Progress
 
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.loading import dotted_overrides, load_config, revise
 from mbpo_tf.config.model_sections import ModelConfig
 from mbpo_tf.config.schedule import refits_worth
-from mbpo_tf.config.schema import Config
+from mbpo_tf.config.schema import Config, EnvConfig
 from mbpo_tf.datasets.dataset import pool_rows
 from mbpo_tf.datasets.loading import Source, check_has_rows, read_dataset, source_name, spaces_of, warn_of_notes
 from mbpo_tf.dynamics.dynamics import Dynamics
@@ -23,7 +26,7 @@ from mbpo_tf.dynamics.loading import load_dynamics
 from mbpo_tf.dynamics.sources import check_fit, read_any_model
 from mbpo_tf.envs.history import stack_transitions
 from mbpo_tf.envs.making import make_task
-from mbpo_tf.envs.rules import choose_objective, relabelled
+from mbpo_tf.envs.rules import Rule, Rules, choose_objective, choose_rules, relabelled
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
 from mbpo_tf.errors import InputError, NonFiniteError, TrainingError
@@ -45,7 +48,9 @@ class _Material(NamedTuple):
     config: Config
     data: ReplayBuffer
     task: State
-    termination: State | None = None
+    termination: Rule | None = None
+    """The task's own rule, if one is known."""
+    learned_termination: State | None = None
 
 
 def fit_dynamics(
@@ -67,37 +72,36 @@ def fit_dynamics(
     Returns:
         The model. `.save(path)` keeps it, and `load_config(load_model=path)` then gives a run a head start from it.
     """
-    # On a few thousand transitions, the paper's recipe stops early, with a model too poor to plan in.
-    saved, _ = fit_model(data, env, overrides, preset="lookahead")
+    saved, _ = fit_model(data, env, overrides)
     with tempfile.TemporaryDirectory() as folder:
         saved.write(path := Path(folder, "model.npz"))
         return load_dynamics(path, None if isinstance(env, str) else env, trust=with_named(trust, {"env.id": env}))
 
 
 def fit_model(
-    source: Source,
-    env: str | gym.Env | None,
-    overrides: Mapping[str, Any] | Iterable[str],
-    on_pass: Callable[[int, float], None] = lambda passes, error: None,
-    preset: str = "paper",
+    source: Source, env: str | gym.Env | None, overrides: Mapping[str, Any] | Iterable[str]
 ) -> tuple[SavedModel, dict[str, Any]]:
-    """The model and the fit's metrics. `preset` is for data that is not a run."""
+    """The model and the fit's metrics."""
     asked = dotted_overrides(overrides)
     if isinstance(source, str | os.PathLike) and RunFolder(source).holds_run():
         material = _from_run(source, _FRESH | asked)
         if isinstance(env, str) and env != material.config.env.id:
             raise InputError(f"The run in {source} is of {material.task['name']}, not {env}. Leave out --env.")
     else:
-        material = _from_dataset(source, env, asked, preset)
-    limits = _limits(material.config.model, len(material.data))
+        material = _from_dataset(source, env, asked)
+    model = material.config.model
+    limits = dict(_ONE_WHOLE_FIT)
+    if model.anneal_lr and model.max_steps:
+        steps = model.max_steps * refits_worth(model, len(material.data))
+        limits = {"max_steps": steps, "max_seconds": None, "recent_share": 0}
     config = revise(material.config, {f"model.{key}": value for key, value in limits.items()} | asked)
     material = material._replace(config=config)
     # A run's transitions have its own objective's rewards already, so that one's module is not imported.
-    return _fit(_for_objective(material) if "env.objective" in asked else material, on_pass)
+    return _fit(_for_objective(material) if "env.objective" in asked else material)
 
 
 def _for_objective(material: _Material) -> _Material:
-    config, data, task, _ = material
+    config, data, task, *_ = material
     if not (objective := choose_objective(config.env.objective, Spaces.from_state(task["spaces"]))):
         return material
     rows = relabelled(data.complete_rows(), data.layout, objective)
@@ -105,12 +109,6 @@ def _for_objective(material: _Material) -> _Material:
     data.add(rows)
     env = task["env"] and task["env"] | {"objective": config.env.objective}
     return material._replace(data=data, task=task | {"env": env})
-
-
-def _limits(config: ModelConfig, transitions: int) -> dict[str, Any]:
-    if not (config.anneal_lr and config.max_steps):
-        return _ONE_WHOLE_FIT
-    return {"max_steps": config.max_steps * refits_worth(config, transitions), "max_seconds": None, "recent_share": 0}
 
 
 def _from_run(run: str | os.PathLike[str], overrides: Mapping[str, Any]) -> _Material:
@@ -124,49 +122,54 @@ def _from_run(run: str | os.PathLike[str], overrides: Mapping[str, Any]) -> _Mat
     layout = Layout(spaces.obs_dim, spaces.act_dim)
     check_memory(memory_need(config, layout, fits_model=True)._replace(model_pool=0))
     data = read_real_pool(folder.checkpoint, state, layout)
-    return _Material(config, data, task, (state.get("imagination") or {}).get("terminal_model"))
+    rules = state["imagination"]["model"]["rules"] if "imagination" in state else {}
+    return _Material(config, data, task, learned_termination=rules.get("terminal_model"))
 
 
-def _from_dataset(source: Source, env: str | gym.Env | None, overrides: Mapping[str, Any], preset: str) -> _Material:
-    config = load_config(None, overrides, env=env if isinstance(env, str) else None, preset=preset)
+def _from_dataset(source: Source, env: str | gym.Env | None, overrides: Mapping[str, Any]) -> _Material:
+    config = load_config(None, overrides, env=env if isinstance(env, str) else None)
     with ExitStack() as stack:
         task = None if isinstance(env, str | None) else Task(env, config.env.observations)
         if config.env.id is not None:
             task = make_task(config.env)
             stack.callback(task.close)
-        # The model sees the same rows whichever way an episode ended, so a file need not tell.
-        loaded = read_dataset(source, task, "timeout", config.dataset)
+        # The ensemble sees the same rows whichever way an episode ended, so a file is not refused for not telling.
+        can_tell = config.dataset.ends or (task and task.time_limit)
+        loaded = read_dataset(source, task, config.dataset.ends if can_tell else "timeout", config.dataset)
+        single, real = spaces_of(loaded, task), loaded.dataset.next_is_real
+        spaces = single.with_history(config.env.history)
+        termination = choose_rules(EnvConfig(), spaces, task).termination
     warn_of_notes(source, loaded.origin)
-    single, real = spaces_of(loaded, task), loaded.dataset.next_is_real
-    spaces = single.with_history(config.env.history)
-    layout, count = Layout(spaces.obs_dim, spaces.act_dim), int(real.sum())
-    if count < 2:
+    layout, count = Layout(spaces.obs_dim, spaces.act_dim), len(real)
+    if real.sum() < 2:
         raise InputError(
             f"{source_name(source)} has fewer than 2 transitions with a real next observation. Give more data."
         )
     sized = config.model_copy(update={"steps": count, "real_pool_size": count})
     check_memory(memory_need(sized, layout, fits_model=True)._replace(model_pool=0))
     data = ReplayBuffer(layout, count)
-    data.add(stack_transitions(pool_rows(loaded.dataset, single), spaces)[real])
+    data.preload(stack_transitions(pool_rows(loaded.dataset, single), spaces), np.flatnonzero(~real))
     name = task.name if task else loaded.origin.task_name or Path(source_name(source)).name
     return _Material(
         config,
         data,
         {"name": name, "env": config.env.model_dump() if config.env.id else None, "spaces": spaces.state()},
+        termination,
     )
 
 
-def _fit(material: _Material, on_pass: Callable[[int, float], None]) -> tuple[SavedModel, dict[str, Any]]:
-    config, data, task, termination = material
+def _fit(material: _Material) -> tuple[SavedModel, dict[str, Any]]:
+    config, data, task, rule, termination = material
     spaces = Spaces.from_state(task["spaces"])
     pretrained = None
     if config.model.load:
         pretrained = read_any_model(config.model.load, spaces, **config.model.imported.model_dump())
         check_fit(pretrained, task["name"], spaces)
         if pretrained.task is None:
-            check_against(pretrained.ensemble, data.layout.split(data.rows()))
+            check_against(pretrained.ensemble, data.layout.split(data.complete_rows()))
 
     from mbpo_tf.dynamics.fitting import EnsembleTrainer
+    from mbpo_tf.dynamics.ruled_model import RuledModel
     from mbpo_tf.nn.backend import compiling, use_device, use_threads
 
     use_threads(config.threads or default_threads())
@@ -175,14 +178,24 @@ def _fit(material: _Material, on_pass: Callable[[int, float], None]) -> tuple[Sa
         trainer = EnsembleTrainer.start(
             data.layout, config.model, config.seed, pretrained, config.log.gradient_norms, spaces.history
         )
+        ruled = RuledModel(trainer.ensemble, Rules(rule, None), data.layout, config.seed, distils=False)
+    trainer.lengthens_first_fit = False
     try:
-        while not (metrics := trainer.advance(data)):
-            if trainer.progress and trainer.progress.steps_in_pass == 0:
-                on_pass(trainer.progress.passes, float(trainer.progress.best_errors.mean()))
+        with Progress(console=Console(stderr=True)) as bar:
+            fitting = bar.add_task(f"Fitting to {len(data):,} transitions", total=None)
+            while not (metrics := trainer.advance(data)):
+                bar.update(
+                    fitting, total=trainer.most_steps, completed=trainer.progress.steps if trainer.progress else 0
+                )
+            bar.update(fitting, total=1, completed=1)
     except NonFiniteError as error:
         raise TrainingError(
             f"{error} became non-finite. Lower model.lr, or set model.normalize_targets=true."
         ) from None
+    if termination is None:
+        ruled.audit(data.layout.split(data.complete_rows()))
+        ruled.fit_rules(data, 0)
+        termination = ruled.state()["terminal_model"]
     earlier_steps = (pretrained.env_steps or 0) if pretrained else 0
     saved = SavedModel(trainer.ensemble.state(), task, earlier_steps + len(data), termination, sample=sample_of(data))
     return saved, {"transitions": len(data), **metrics}

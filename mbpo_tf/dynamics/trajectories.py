@@ -25,12 +25,12 @@ class Trajectories(NamedTuple):
     @property
     def returns(self) -> np.ndarray:
         """[B]: the sum of the rewards up to the episode's end."""
-        return rewards_in_episode(self.rewards, self.terminals).sum(axis=-1)
+        return np.where(survival(self.terminals)[..., :-1] > 0, self.rewards, 0).sum(axis=-1)
 
 
-def rewards_in_episode(rewards: np.ndarray, terminals: np.ndarray) -> np.ndarray:
-    """[..., T], with zeros after the first terminal step, which is itself paid."""
-    return np.where(terminals.cumsum(axis=-1) > terminals, 0, rewards)
+def survival(ends: np.ndarray) -> np.ndarray:
+    """The chance [..., T + 1] that the episode is still going before each step, and after the last."""
+    return np.concatenate([np.ones_like(ends[..., :1], np.float32), 1 - ends.astype(np.float32)], -1).cumprod(axis=-1)
 
 
 def follow(
@@ -40,9 +40,9 @@ def follow(
     steps: int,
     rng: np.random.Generator | None,
 ) -> Trajectories:
-    """Along the mean of a `NumpyEnsemble`'s elites, or sampled with `rng`. Actions are in [−1, 1] here.
+    """Along the mean of a `NumpyEnsemble`'s elites, to the median ending; or sampled with `rng`.
 
-    `choose` maps the step's number and the observations [B, S] to actions.
+    `choose` maps the step's number and the observations [B, S] to actions, which are in [−1, 1] here.
     """
     observations, rest = [obs], []
     for step in range(steps):
@@ -57,4 +57,5 @@ def follow(
             rest.append((action, reward, model.termination(obs, action, next_obs), np.linalg.norm(spread, axis=-1)))
         observations.append(obs := next_obs)
     actions, rewards, ends, disagreement = (np.stack(column, axis=1) for column in zip(*rest, strict=True))
-    return Trajectories(np.stack(observations, axis=1), actions, rewards, ends.cumsum(axis=1) > 0, disagreement)
+    has_ended = ~(survival(ends)[:, 1:] > (0.5 if rng is None else rng.random((len(obs), 1))))
+    return Trajectories(np.stack(observations, axis=1), actions, rewards, has_ended, disagreement)

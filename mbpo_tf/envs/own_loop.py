@@ -20,6 +20,7 @@ class StepCheck:
         self._seen: tuple[Any, np.ndarray] | None = None  # the user's own object, and what it held
         self._ended_at: np.ndarray | None = None
         self._ended_with_jump = False
+        self._runs_on = False  # from one episode into the next, as a plant does that is never reset
 
     def remember(self, given: Any, obs: np.ndarray) -> None:
         self._seen = given, obs.copy()
@@ -56,8 +57,10 @@ class StepCheck:
                 "The last episode's final next_obs was this episode's first observation, as a vector environment in "
                 'SAME_STEP mode returns it. On a step that ends an episode, give info["final_obs"][copy] as next_obs.'
             )
-        if goes_on and not ends and (reward == 0 or is_jump):
-            return True
+        if goes_on and not ends and not self._runs_on:
+            self._runs_on = reward != 0 and not is_jump
+            if not self._runs_on:
+                return True
         if not ends:
             np.maximum(self._largest_change, change, out=self._largest_change)
         return False

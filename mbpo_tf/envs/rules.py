@@ -20,10 +20,6 @@ FEWEST_WRONG_FLAGS = 3
 WRONG_SHARE = 0.1
 
 
-class WrongRule(InputError):
-    """A rule failed its audit."""
-
-
 class Rules(NamedTuple):
     """Each is None where it has to be learned."""
 
@@ -132,28 +128,26 @@ class FlagCounts(NamedTuple):
         return f"{missed}, and invents {self.invented}"
 
 
-def audit(rules: Rules, real: Batch) -> dict[str, str]:
-    """How each known rule fares. Raises if one is clearly wrong, the classic cause of an MBPO that fails."""
+class Finding(NamedTuple):
+    text: str
+    is_wrong: bool
+
+
+def audit(rules: Rules, real: Batch) -> dict[str, Finding]:
+    """How each known rule fares. One that is clearly wrong is the classic cause of an MBPO that fails."""
     findings = {}
     if rules.termination:
-        counts = FlagCounts.of(rules.termination(real.obs, real.action, real.next_obs), real.terminal)
-        findings["termination"] = str(counts)
+        is_known = real.timeout == 0  # a log may not tell its time-outs from its terminations
+        counts = FlagCounts.of(
+            rules.termination(real.obs, real.action, real.next_obs)[is_known], real.terminal[is_known]
+        )
         wrong = counts.missed + counts.invented
-        if wrong >= FEWEST_WRONG_FLAGS and wrong > WRONG_SHARE * counts.real:
-            raise _disagreement("termination", findings["termination"])
+        findings["termination"] = Finding(
+            str(counts), wrong >= FEWEST_WRONG_FLAGS and wrong > WRONG_SHARE * counts.real
+        )
     if rules.reward:
         error = np.sqrt(np.mean(np.square(rules.reward(real.obs, real.action, real.next_obs) - real.reward)))
         spread = max(real.reward.std(), 1e-3 * abs(real.reward).mean())
-        findings["reward"] = (
-            f"is off by {error:.3g} (RMS) over {len(real.reward)} steps, whose rewards have std {spread:.3g}"
-        )
-        if not error <= WRONG_SHARE * spread:
-            raise _disagreement("reward", findings["reward"])
+        text = f"is off by {error:.3g} (RMS) over {len(real.reward)} steps, whose rewards have std {spread:.3g}"
+        findings["reward"] = Finding(text, not error <= WRONG_SHARE * spread)
     return findings
-
-
-def _disagreement(name: str, finding: str) -> WrongRule:
-    return WrongRule(
-        f"The {name} rule disagrees with the environment: it {finding}. "
-        f"Correct env.{name}, or set env.{name}=learned; env.audit=false trains with it regardless."
-    )

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,9 @@ from mbpo_tf.errors import InputError
 @contextmanager
 def silenced() -> Iterator[None]:
     """Hold back what native code writes to stderr, and show it only on a failure."""
+    if threading.current_thread() is not threading.main_thread():  # two threads would each restore the other's
+        yield
+        return
     sys.stderr.flush()
     stderr = os.dup(2)
     with tempfile.TemporaryFile() as held, warnings.catch_warnings():
@@ -60,7 +64,7 @@ __all__ = [
 
 Tensor = Any
 # Large enough to hide the cost of a call, small enough that little of the last block is padding.
-BLOCK_SIZE = 1024
+BLOCK_SIZE = 512
 _JIT = ContextVar("jit", default=True)
 
 

@@ -130,13 +130,15 @@ class Standardizer(keras.Layer):
         self.mean.assign(mean)
         self.std.assign(std)
 
-    def follow(self, batch: Tensor, rate: float) -> None:
+    def follow(self, batch: Tensor, rate: Tensor) -> None:
         """Move a little towards the statistics of `batch` [B, size]. A column that is constant there keeps its std."""
         mean, variance = self.mean.value, tf.square(self.std.value)
         varies = tf.reduce_max(batch, axis=0) > tf.reduce_min(batch, axis=0)
-        seen = tf.where(varies, tf.reduce_mean(tf.square(batch - mean), axis=0), variance)
-        self.std.assign(tf.sqrt(variance + rate * (seen - variance)))
+        # A std of just 1 only stands in for that of a column which has never moved, in whatever units.
+        rate = tf.where(varies & (variance == 1), 1.0, rate)
         self.mean.assign(mean + rate * (tf.reduce_mean(batch, axis=0) - mean))
+        seen = tf.where(varies, tf.reduce_mean(tf.square(batch - self.mean.value), axis=0), variance)
+        self.std.assign(tf.sqrt((1 - rate) * variance + rate * seen))
 
     def call(self, x: Tensor) -> Tensor:
         standardised = (x - self.mean.value) / self.std.value

@@ -1,6 +1,6 @@
 """The losses that all critics share, and the ensemble's. B transitions, N critics, E members, D targets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from mbpo_tf.nn.backend import Tensor, tf
 
@@ -32,13 +32,20 @@ def bounded_log_variance(raw: Tensor, low: Tensor, high: Tensor) -> Tensor:
 def gaussian_loss(mean: Tensor, log_variance: Tensor, target: Tensor) -> Tensor:
     """Σ over members of mean(error²·e^(−v) + v). All [E, B, D]."""
     same_shape(mean, log_variance, target)
-    return tf.reduce_sum(tf.reduce_mean(tf.square(mean - target) * tf.exp(-log_variance) + log_variance, axis=(1, 2)))
+    return _over_known(mean, target, lambda error: tf.square(error) * tf.exp(-log_variance) + log_variance)
 
 
 def robust_loss(mean: Tensor, target: Tensor) -> Tensor:
     """Σ over members of mean √(error² + 0.01): squared for small errors, absolute for the large ones of impacts."""
     same_shape(mean, target)
-    return tf.reduce_sum(tf.reduce_mean(tf.sqrt(tf.square(mean - target) + 0.01), axis=(1, 2)))
+    return _over_known(mean, target, lambda error: tf.sqrt(tf.square(error) + 0.01))
+
+
+def _over_known(mean: Tensor, target: Tensor, loss_of_error: Callable[[Tensor], Tensor]) -> Tensor:
+    """A target that is NaN is not known, and costs nothing."""
+    is_unknown = tf.math.is_nan(target)
+    each = loss_of_error(mean - tf.where(is_unknown, 0.0, target))
+    return tf.reduce_sum(tf.reduce_mean(tf.where(is_unknown, 0.0, each), axis=(1, 2)))
 
 
 def variance_bound_loss(low: Tensor, high: Tensor) -> Tensor:

@@ -174,6 +174,12 @@ class Multiplier:
         self._log.assign(tf.clip_by_value(self._log.value, *self._log_range))
         return loss
 
+    def restart_at(self, value: Tensor, condition: Tensor) -> None:
+        """If it is learned, and `condition` holds."""
+        if self._fixed is None:
+            log = tf.clip_by_value(tf.math.log(value), *self._log_range)
+            self._log.assign(tf.where(condition, log, self._log.value))
+
     def enforce(self, violation: Tensor) -> Tensor:
         """A Lagrange step: the multiplier grows while `violation` is above 0."""
         return self.descend(lambda log_value: -tf.exp(log_value) * tf.stop_gradient(violation))

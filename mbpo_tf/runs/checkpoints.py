@@ -13,6 +13,7 @@ import numpy as np
 
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.errors import InputError, one_line
+from mbpo_tf.runs.migrations import upgrade_checkpoint
 from mbpo_tf.storage import ArchiveFormat, State, atomic_write
 from mbpo_tf.transitions import Layout
 
@@ -21,24 +22,7 @@ STATE_NAME = "state.npz"
 SEGMENT_BYTES = 32 * 2**20
 
 
-def _from_version_1(state: State, version: int) -> State:
-    """Version 1 had one stage for refits and rollouts together, and kept the learner's counters elsewhere."""
-    collector = state.setdefault("collector", {"episode": None})
-    episode = collector["episode"]
-    so_far = [episode.pop("return"), len(episode["actions"])] if episode else [0.0, 0]
-    state |= {"episodes": collector.pop("episodes", 0), "largest_reward": collector.pop("largest_reward", 0.0)}
-    state |= {"learned_steps": state["env_steps"], "episode_so_far": so_far, "parts": {}}
-    state["callbacks"] = {"PhaseTimer": state.pop("timer")}
-    if model := state.get("imagination"):
-        names = ("rollout_length", "mean_rollout_length", "non_finite_rows", "penalty", "disputed_share")
-        metrics = {name: model["metrics"].pop(name) for name in names if name in model["metrics"]}
-        rounds, phase = model["points_done"], model.pop("phase")
-        state["rollouts"] = {"rounds": rounds, "counts": model.pop("rollouts"), "metrics": metrics, "rule": None}
-        model |= {"points_done": rounds + (phase == "roll_out"), "is_fitting": phase == "fit"}
-    return state
-
-
-CHECKPOINT_FILE = ArchiveFormat("checkpoint", version=2, upgrade=_from_version_1)
+CHECKPOINT_FILE = ArchiveFormat("checkpoint", version=3, upgrade=upgrade_checkpoint)
 
 
 class Segment(NamedTuple):

@@ -54,7 +54,8 @@ def memory_need(config: Config, layout: Layout, fits_model: bool, dataset_rows: 
         floats += _training_floats(model.num_networks, sizes, model.batch_size)
         floats += real_rows * (3 * layout.width + 6 * model.num_networks)  # a refit's copies and orders
     row = 4 * layout.width
-    return MemoryNeed(row * (real_rows + 2 * dataset_rows), row * largest_model_pool(config), 4 * floats)
+    model_rows = largest_model_pool(config) * (2 if model.overlap else 1)
+    return MemoryNeed(row * (real_rows + 2 * dataset_rows), row * model_rows, 4 * floats)
 
 
 def _training_floats(members: int, sizes: tuple[int, ...], batch_size: int) -> int:

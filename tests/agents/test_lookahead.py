@@ -18,7 +18,7 @@ PUSH = np.array([[0.5, 0.1, 0], [-0.2, 0, 0.4]], np.float32)
 class LinearModel:
     """Works on tensors and on arrays. An episode ends once the first observation passes 0.6."""
 
-    is_mature = False
+    is_mature, structure = False, None
 
     def step(self, obs, action, noise, depth):
         next_obs = 0.9 * obs + action @ PUSH
@@ -93,10 +93,14 @@ def test_the_return_of_a_worked_trajectory():
     np.testing.assert_allclose(trajectory.value(80.0), [1 + 2 / 2 + 4 / 4 + 80 / 8, 1 + 2 / 2])
 
 
-@pytest.mark.parametrize(("updates", "power"), [(0, 5), (50, 5**0.5), (100, 1), (900, 1)])
-def test_the_discount_rises_from_its_fifth_power(updates, power):
-    algorithm = make_agent({"agent.discount_ramp": 100, "agent.ignore_terminals": True}).algorithm
-    algorithm.critics.optimizer._keras.iterations.assign(updates)
+@pytest.mark.parametrize("utd", [1, 4])
+@pytest.mark.parametrize(("steps", "power"), [(0, 5), (50, 5**0.5), (100, 1), (900, 1)])
+def test_the_discount_and_the_rates_follow_the_real_steps_at_any_utd(steps, power, utd):
+    settings = {"agent.discount_ramp": 100, "agent.ignore_terminals": True, "utd": utd}
+    settings |= {"optimizer.schedule": "steps", "optimizer.milestones": [60], "optimizer.decay": 0.5}
+    algorithm = make_agent(settings).algorithm
+    algorithm.critics.optimizer._keras.iterations.assign(steps * utd)
+    assert float(algorithm.critics.optimizer.learning_rate) == pytest.approx(RATE / (1 if steps < 60 else 2))
     trajectory = algorithm.imagine(tf.zeros((2, 3)), tf.zeros((2, 2)), Noise(0, tf.constant(0)))
     np.testing.assert_allclose(trajectory.discount, GAMMA ** (H * power), rtol=1e-5)
 
@@ -121,12 +125,19 @@ def test_both_losses(settings, changes):
     np.testing.assert_allclose([metrics["actor_loss"], metrics["critic_loss"]], expected, rtol=1e-4)
 
 
+def test_the_unit_of_value_is_a_quarter_of_what_typical_rewards_earn_until_the_end():
+    agent = make_agent()
+    batch, _ = update(agent)
+    expected = 0.25 * np.sqrt(np.mean(batch.reward**2)) / (1 - GAMMA * (1 - batch.terminal.mean()))
+    assert float(agent.algorithm.value_scale) == pytest.approx(expected)
+
+
 def test_the_actors_gradient_runs_through_the_model():
     agent = make_agent()
     before = agent.state()
     batch, _ = update(agent)
     for name, array in before["actor"].items():
-        gradient = (array - agent.state()["actor"][name]) / RATE
+        gradient = (array - agent.state()["actor"][name]) / RATE * float(agent.algorithm.value_scale)
         for index in list(np.ndindex(array.shape))[::3]:
             nudge = np.zeros(array.shape)
             nudge[index] = 1e-6

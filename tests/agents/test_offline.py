@@ -189,7 +189,7 @@ def test_the_model_is_fitted_once_and_never_on_made_up_next_observations(hopper_
     )  # enough to fail the audit if they counted
     assert not usable.terminal.any()
     last = learner.learn()
-    assert (learner.model.trainer.fits, learner.model.state()["points_done"]) == (1, 5)
+    assert (learner.model.trainer.fits, learner.model.state()["refits"]) == (1, 5)
     assert last["model/penalty"] > 0
 
 

@@ -3,6 +3,7 @@
 import gc
 import weakref
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -65,7 +66,7 @@ class Joint:
 
     def update(self, batch, due):
         self.seen.append((due, tf.executing_eagerly()))
-        imagined = self.setup.standardise(self.setup.dynamics(batch.raw_obs))
+        imagined = self.setup.standardise(self.setup.dynamics.step(batch.raw_obs))
         metrics = {"count": self.count.assign_add(1), "moved": tf.reduce_max(imagined - batch.obs)}
         return metrics | ({"actor_count": self.count.read_value()} if due.actor else {})
 
@@ -183,7 +184,7 @@ def test_a_network_that_saved_leaves_out_is_named(caplog):
 def test_a_joint_update_follows_the_schedule_and_sees_the_model(settings, cases, jit):
     settings = {"agent.critic_utd": 3} | settings
     with compiling(jit):
-        agent = build(Joint, settings, dynamics=lambda obs: obs + 1)
+        agent = build(Joint, settings, dynamics=SimpleNamespace(step=lambda obs: obs + 1, structure=None))
     schedule = UpdateSchedule(agent.algorithm.setup.config)
     due = np.concatenate([schedule.due(t) for t in range(10)])
     metrics, used = agent.update(Updates(due, random_rows(len(due), 1), None)), due[due.any(axis=1)]

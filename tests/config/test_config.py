@@ -144,7 +144,7 @@ def test_a_config_is_frozen():
         ("warmup_steps=0", "Make it at least 2"),
         ("agent=3", "group of keys"),
         ("steps", "key.path=value"),
-        ("format_version=3", "upgrade"),
+        ("format_version=4", "upgrade"),
     ],
 )
 def test_mistakes_name_the_cause_and_the_remedy(override, message):

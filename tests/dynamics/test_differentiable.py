@@ -8,13 +8,15 @@ import static_fns
 from helpers import assert_same_run
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import ModelConfig, RolloutConfig
+from mbpo_tf.dynamics.correction import Correction
 from mbpo_tf.dynamics.differentiable import DifferentiableModel
 from mbpo_tf.dynamics.ensemble import Ensemble
 from mbpo_tf.dynamics.files import EnsembleShape
-from mbpo_tf.dynamics.fitting import EnsembleTrainer, Progress, Split
-from mbpo_tf.dynamics.model_env import ModelEnv
+from mbpo_tf.dynamics.fitting import EnsembleTrainer, Progress
+from mbpo_tf.dynamics.ruled_model import RuledModel
+from mbpo_tf.dynamics.splits import Split
 from mbpo_tf.envs.making import make_env
-from mbpo_tf.envs.rules import never
+from mbpo_tf.envs.rules import Rules, never
 from mbpo_tf.nn import losses
 from mbpo_tf.nn.backend import tf
 from mbpo_tf.nn.distributions import Noise
@@ -30,16 +32,24 @@ def ensemble(constant_noise=True):
 
 
 def differentiable(model, termination=never, reward=None, **rollout):
-    return DifferentiableModel(ModelEnv(model, termination, reward), Layout(2, 1), RolloutConfig(**rollout), 0)
+    ruled = RuledModel(model, Rules(termination, reward), Layout(2, 1), seed=0, distils=True)
+    return DifferentiableModel(ruled, Layout(2, 1), RolloutConfig(**rollout))
+
+
+def filled(rows):
+    buffer = ReplayBuffer(Layout(2, 1), len(rows))
+    buffer.add(rows)
+    return buffer
 
 
 @pytest.mark.parametrize("depth", [0, 1])
 @pytest.mark.parametrize("constant_noise", [True, False])
 def test_each_part_of_a_batch_stays_with_one_elite(depth, constant_noise):
     model = ensemble(constant_noise)
-    model.calibration.see_errors(np.array([0.04, 0.81, 0.01]))
+    model.calibration.error.assign([0.2, 0.9, 0.1])
     next_obs, reward, _ = differentiable(model, lookahead_noise=1.5).step(OBS, ACTION, Noise(0, tf.constant(0)), depth)
-    draws = 1.5 * Noise(0, tf.constant(0)).normal(f"model {depth}", (7, 3)).numpy()
+    draws = 1.5 * Noise(0, tf.constant(0)).normal(f"model {depth}", (7, 2)).numpy()
+    draws = np.pad(draws, [(0, 0), (1, 0)])  # a reward gets none
     for index, elite in enumerate(model.elites.repeat(3)[:7]):
         mean, std = model.predict(elite, OBS, ACTION)
         np.testing.assert_allclose([reward[index], *next_obs[index]], (mean + std * draws)[index], atol=1e-5)
@@ -48,26 +58,44 @@ def test_each_part_of_a_batch_stays_with_one_elite(depth, constant_noise):
 @pytest.mark.parametrize("constant_noise", [True, False])
 def test_the_rollout_keys_reach_the_update(constant_noise):
     model = ensemble(constant_noise)
-    model.calibration.see_errors(np.ones(3))
+    model.calibration.error.assign(np.ones(3))
     _, reward, _ = differentiable(model, deterministic=True, penalty=2).step(OBS, ACTION, Noise(0, tf.constant(0)), 0)
     expected = model.predict(3, OBS, ACTION)[0][:, 0] - 2 * model.uncertainty(OBS, ACTION)
     np.testing.assert_allclose(reward[:3], expected[:3], atol=1e-5)
 
 
-def test_calibrated_noise_is_a_running_mean_of_the_errors_and_at_most_the_targets_own():
+def test_the_noise_grows_by_a_running_mean_of_what_new_steps_show_and_never_shrinks():
     model = ensemble()
-    model.calibration.see_errors(np.array([0.05, 0, 9]))
-    model.calibration.see_errors(np.array([0, 0.05, 9]))
-    np.testing.assert_allclose(model.predict(0, OBS, ACTION)[1][0], [0.2, 0.1, 1], rtol=1e-5)
+    model.calibration.error.assign([0.1, 0.1, 0.1])
+    model.calibration.see_errors(np.array([0.04, 0.0025, 9]), np.full(3, 0.01))
+    np.testing.assert_allclose(model.predict(0, OBS, ACTION)[1][0], [0.2, 0.1, 0.4], rtol=1e-5)
+    model.calibration.see_errors(np.array([0.09, 0.0025, 0]), np.array([0.04, 0.01, 0.16]))
+    np.testing.assert_allclose(model.predict(0, OBS, ACTION)[1][0] ** 2, [0.05, 0.01, 0.128], rtol=1e-5)
 
 
-def test_samples_stay_within_a_quarter_of_the_range_seen():
+def test_sampled_states_stay_within_a_quarter_of_the_range_seen():
     model = ensemble()
-    model.calibration.see_errors(np.ones(3))
+    model.calibration.error.assign(np.ones(3))
     model.calibration.see_range(np.array([[0, 0, 0], [0.04, 0.04, 0.04]]), only_widen=False)
-    in_rollouts = model.sample(OBS, ACTION, np.random.default_rng(0), False, False).outcome
+    in_rollouts = model.sample(OBS, ACTION, np.random.default_rng(0), False, False).outcome[:, 1:]
     for outcome in (in_rollouts, differentiable(model).step(OBS, ACTION, Noise(0, tf.constant(0)), 0)[0].numpy()):
         assert (outcome.min(), outcome.max()) == pytest.approx((-0.01, 0.05))
+
+
+@pytest.mark.parametrize(("bias", "expected"), [(0.5, 0.5), (50, 2)])
+def test_the_correction_learns_what_the_model_misses_up_to_a_typical_reward(bias, expected):
+    rng, correction = np.random.default_rng(0), Correction(Layout(2, 1))
+    correction.transitions.assign(100_000)
+
+    @tf.function(autograph=False)
+    def learn(inputs, noise):
+        real = Batch(inputs[:, :2], inputs[:, 2:], tf.fill((64,), -2.0), None, None, None)
+        return correction.learn(real, bias * (inputs[:, 2] + noise))
+
+    for _ in range(600):
+        learn(rng.uniform(-1, 1, (64, 3)).astype("f"), rng.standard_normal(64, "f"))
+    learned = correction(np.zeros((2, 2), "f"), np.float32([[-1], [1]]))
+    np.testing.assert_allclose(learned, [-expected, expected], atol=0.12)
 
 
 def test_the_robust_loss_of_worked_numbers():
@@ -87,7 +115,9 @@ def test_a_step_of_the_robust_fit_shrinks_the_weights_less_as_the_data_grows(tra
 
 
 def test_the_newest_steps_get_their_share_of_a_refit():
-    split = Split(np.arange(20_000), 2, ModelConfig(recent_share=0.25, max_holdout=1), np.random.default_rng(0))
+    split = Split(
+        filled(np.zeros((20_000, 8))), 2, ModelConfig(recent_share=0.25, max_holdout=1), False, np.random.default_rng(0)
+    )
     assert np.mean(split.bootstrap >= 18_000) == pytest.approx(0.25 + 0.75 * 0.1, abs=0.01)
 
 
@@ -102,8 +132,23 @@ def test_a_built_in_rule_gives_the_same_flags_on_tensors(name):
     next_obs[:20, -1] = 200
     flags = rule(next_obs, None, next_obs)
     assert name == "HalfCheetah" or 0 < flags.sum() < 200
-    traced = tf.function(differentiable(None, rule)._termination, autograph=False)
+    traced = tf.function(differentiable(None, rule)._chance_of_ending, autograph=False)
     np.testing.assert_array_equal(traced(next_obs, None, tf.constant(next_obs)), flags)
+
+
+def test_an_ending_pays_its_reward_once_and_is_forgotten_on_a_task_without_it():
+    obs, action = np.split(np.random.default_rng(0).uniform(-1, 1, (400, 3)).astype(np.float32), [2], axis=1)
+    crashes, ruled = obs[:, 0] > 0.8, differentiable(ensemble(), None)._model
+    ruled.fit_rules(
+        filled(Layout(2, 1).pack(Batch(obs, action, np.where(crashes, -100, obs[:, 1]), obs, crashes, 0))), 0
+    )
+    at = np.float32([[0.8, 0.5]] * 3), np.zeros((3, 1), "f"), np.float32([[0.8, 0.5]] * 3)
+    np.testing.assert_allclose(ruled.ending_rewards(*at, np.float32([0, 0.5, 1])), [0.5, -49.75, -100], atol=0.1)
+    assert ruled.termination(obs, action, obs)[crashes].mean() > 0.8
+
+    ruled.fit_rules(filled(Layout(2, 1).pack(Batch(obs, action, 0, obs, 0, 0))), 1)
+    assert ruled.ending_rewards is None
+    assert not ruled.termination(obs, action, obs).any()
 
 
 def test_a_users_rules_are_distilled():
@@ -113,18 +158,19 @@ def test_a_users_rules_are_distilled():
     rng = np.random.default_rng(0)
     obs, action = np.split(rng.uniform(-1, 1, (500, 3)).astype(np.float32), [2], axis=1)
     model = differentiable(ensemble(), lambda obs, action, next_obs: next_obs[:, 1] > 0.5, reward)
-    agreement = model.fit_rules(Batch(obs, action, None, obs + 0.1 * action, None, None), refit=0)
+    agreement = model._model.fit_rules(
+        filled(Layout(2, 1).pack(Batch(obs, action, 0, obs + 0.1 * action, 0, 0))), refit=0
+    )
     assert agreement.keys() == {"termination_agreement", "reward_agreement"}
     assert min(agreement.values()) > 0.98
 
     next_obs, rewards, terminals = (each.numpy() for each in model.step(OBS, ACTION, Noise(0, tf.constant(0)), 0))
     np.testing.assert_allclose(rewards, reward(OBS, ACTION, next_obs), atol=1)
     is_clear = abs(next_obs[:, 1] - 0.5) > 0.1
-    np.testing.assert_array_equal(terminals[is_clear], next_obs[is_clear, 1] > 0.5)
+    np.testing.assert_allclose(terminals[is_clear], next_obs[is_clear, 1] > 0.5, atol=0.01)
 
 
-def test_a_run_with_a_learned_termination_and_a_users_reward_resumes_exactly(monkeypatch):
-    monkeypatch.setattr("mbpo_tf.dynamics.learned_rules.STEPS_PER_FIT", 20)
+def test_a_run_with_a_learned_termination_and_a_users_reward_resumes_exactly():
     settings = {"env.reward": "toy_tasks:distance_cost", "env.termination": "learned", "rollout.real_ratio": "auto"}
     settings |= {"warmup_steps": 200, "epoch_length": 50, "eval.episodes": 1, "agent.lookahead": 2, "agent.hidden": 8}
     settings |= {"model": {"hidden_dim": 8, "hidden_layers": 1, "max_steps": 16, "train_freq": 40}}

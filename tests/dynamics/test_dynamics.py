@@ -6,8 +6,9 @@ from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import ModelConfig, RolloutConfig
 from mbpo_tf.dynamics.ensemble import Ensemble
 from mbpo_tf.dynamics.files import EnsembleShape
-from mbpo_tf.dynamics.fitting import EnsembleTrainer, Split
+from mbpo_tf.dynamics.fitting import EnsembleTrainer
 from mbpo_tf.dynamics.model_env import ModelEnv, ModelStep
+from mbpo_tf.dynamics.splits import Split
 from mbpo_tf.envs.rules import never
 from mbpo_tf.nn.backend import tf
 from mbpo_tf.rollouts import ConfiguredRule, Rollouts
@@ -68,16 +69,28 @@ def test_first_weights_are_truncated_normals():
 @pytest.mark.parametrize(("rows", "held"), [(2, 1), (1000, 200), (30_000, 5000)])
 def test_members_train_on_their_own_bootstraps_and_never_on_the_holdout(rows, held):
     rng = np.random.default_rng(0)
-    split = Split(np.arange(rows), 3, ModelConfig(), rng)
+    split = Split(linear_pool(rows), 3, ModelConfig(), False, rng)
     batches = split.batches(rng)
-    assert len(set(split.holdout)) == held
+    assert len(set(split.holdouts[0])) == pytest.approx(held, rel=0.01)
+    held = len(split.holdouts[0])
     assert batches.shape == (-(-(rows - held) // 256), 3, 256)
     seen = [set(batches[:, member].ravel()) for member in range(3)]
     assert seen == [set(bootstrap) for bootstrap in split.bootstrap]
-    assert not set(split.holdout) & set().union(*seen)
+    assert not set(split.holdouts[0]) & set().union(*seen)
     if rows > 2:
         assert seen[0] != seen[1]
         assert len(seen[0]) / (rows - held) == pytest.approx(1 - 1 / np.e, abs=0.04)
+
+
+@pytest.mark.parametrize("in_folds", [False, True])
+def test_no_refit_trains_a_member_on_a_row_that_a_later_one_holds_out(in_folds):
+    rng, config, trained = np.random.default_rng(0), ModelConfig(max_holdout=100), [set(), set(), set()]
+    for rows in range(100, 1500, 125):
+        split = Split(linear_pool(rows), 3, config, in_folds, rng)
+        for member, batches in enumerate(split.batches(rng).swapaxes(0, 1)):
+            trained[member] |= set(batches.ravel())
+            assert len(split.holdouts[member]) > 15
+            assert not trained[member] & set(split.holdouts[member])
 
 
 def test_it_learns_the_mean_and_the_noise(fitted):
@@ -102,11 +115,11 @@ def test_early_stopping_keeps_each_members_best_and_ranks_them():
     )
     fitter, weights_at = make_fitter(), []
 
-    def score(members, batch):
+    def score(held):
         weights_at.append(fitter.ensemble.state()["network"]["kernel_0"])
         return np.array(next(scripted))[:, None].repeat(4, axis=1)
 
-    fitter.ensemble.squared_errors, fitter.ensemble.measure = score, lambda held_out: None
+    fitter._errors = score
     metrics = fit(fitter, linear_pool(200))
     assert (metrics["fit_epochs"], metrics["fit_steps"], metrics["holdout_mse"]) == (9, 27, 3)
     assert fitter.ensemble.elites.tolist() == [3, 0]
@@ -186,7 +199,7 @@ class Countdown:
 
 def test_a_terminal_row_is_stored_but_not_continued_and_nan_is_dropped():
     pool, starts = ReplayBuffer(LAYOUT, 100), np.array([1, 2, 5, 8.0])[:, None].repeat(3, axis=1)
-    counts = Rollouts(Countdown(), pool, RolloutConfig()).roll_out(Countdown(), starts, 3, None)
+    counts = Rollouts(Countdown(), pool, RolloutConfig()).roll_out(Countdown().sample_actions, starts, 3, None)
     rows = LAYOUT.split(pool.rows())
     assert rows.obs[:, 0].tolist() == [1, 2, 5, 8, 1, 4, 3]
     assert rows.terminal.tolist() == [1, 0, 0, 0, 1, 0, 0]

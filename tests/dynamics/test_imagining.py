@@ -29,7 +29,10 @@ def test_the_numpy_copy_draws_as_the_ensemble_does(options, disagreement):
     with compiling(False):
         ensemble = Ensemble(EnsembleShape(8, 2, members=3, hidden_dim=4, hidden_layers=2, **options))
     ensemble.elites = np.array([2, 0])
-    ensemble.calibration.see_errors(np.full(ensemble.target_count, 0.3))
+    ensemble.calibration.error.assign(np.full(ensemble.target_count, 0.3))
+    ensemble.calibration.inflation.assign(np.full(ensemble.target_count, 2.0))
+    head = ensemble.calibration.head.network.kernels[-1]
+    head.assign(np.random.default_rng(2).normal(0, 0.1, head.shape))
     obs, action = np.hsplit(np.random.default_rng(0).normal(size=(300, 10)).astype(np.float32), [8])
     ours, theirs = (
         each.sample(obs, action, np.random.default_rng(1), False, disagreement)
@@ -45,11 +48,11 @@ def test_a_rollout_follows_sequences_or_a_policy(line):
     expected = [[-0.5, -0.3, -0.1, 0.1], [-0.5, -0.5, -0.7, -0.7]]
     np.testing.assert_allclose(result.observations[..., 0], expected, atol=0.02)
     np.testing.assert_allclose(result.actions, sequences)
-    np.testing.assert_allclose(result.returns, [-0.5, -1.9], atol=0.2)
+    np.testing.assert_allclose(result.returns, [-0.5, -1.9], atol=0.1)
     np.testing.assert_allclose(result.disagreement[:, 0], line.disagreement([[-0.5]] * 2, sequences[:, 0]), atol=1e-5)
     followed = line.rollout([-0.5], lambda obs: 3 + 0 * obs, steps=3)
     np.testing.assert_allclose(followed.observations, result.observations[0], atol=1e-6)
-    assert line.rollout([20.0], sequences).disagreement.min() > 10 * result.disagreement[0].max()
+    assert line.rollout([20.0], sequences).disagreement.min() > 10 * result.disagreement.max()
 
 
 def test_a_rollout_clips_actions_to_their_bounds(line):

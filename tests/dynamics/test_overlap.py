@@ -1,4 +1,4 @@
-"""Refits that reach the agent half a period late."""
+"""Refits that reach the agent a period late."""
 
 import threading
 from types import SimpleNamespace
@@ -38,7 +38,7 @@ def test_the_agent_gets_a_refit_on_time_on_any_thread_and_after_a_resume(fitting
     predictions, fitted_at = [], []
     watcher = SimpleNamespace(on_step=on_step, on_model_fit=lambda learner, _: fitted_at.append(learner.env_steps))
     alone = train("alone", threads=1, callbacks=[watcher])
-    assert fitted_at == [40, 70, 90, 110]
+    assert fitted_at == [40, 80, 100]
     assert (np.flatnonzero(np.diff(predictions)) + 1).tolist() == fitted_at
     assert fitting_threads == {"MainThread"}
 
@@ -49,8 +49,11 @@ def test_the_agent_gets_a_refit_on_time_on_any_thread_and_after_a_resume(fitting
 
 def test_a_fault_on_the_other_thread_stops_the_run(monkeypatch):
     def diverge(self, buffer):
-        raise NonFiniteError("model/loss")
+        if threading.current_thread() is not threading.main_thread():
+            raise NonFiniteError("model/loss")
+        return advance(self, buffer)
 
-    monkeypatch.setattr("mbpo_tf.dynamics.overlap.OverlappedTrainer._whole_refit", diverge)
+    advance = EnsembleTrainer.advance
+    monkeypatch.setattr(EnsembleTrainer, "advance", diverge)
     with pytest.raises(TrainingError, match="model/loss"):
         train("run", threads=2)

@@ -72,7 +72,7 @@ def test_a_run_with_no_task_keeps_its_models_termination_rule():
     run = mbpo_tf.train(
         in_model("hopper", {"offline_updates": 1, "jit": False, "agent.lookahead": 1, "rollout.batch_size": 10})
     )
-    assert mbpo_tf.Learner.load(run).model.terminal_model is None
+    assert not mbpo_tf.Learner.load(run).model.env.learns_termination
 
 
 def test_mistakes_name_their_remedies(line_model):

@@ -72,6 +72,6 @@ class Outward:
 def test_each_rollout_stops_where_the_members_disagree(factor, farthest, disputed):
     pool, starts = ReplayBuffer(Layout(1, 1), 2000), np.arange(101.0)[:, None]
     config = RolloutConfig(max_disagreement=factor and factor + 1e-6)
-    counts = Rollouts(Outward(), pool, config).roll_out(Outward(), starts, 10, None)
+    counts = Rollouts(Outward(), pool, config).roll_out(Outward().sample_actions, starts, 10, None)
     assert (pool.rows()[:, 0].max(), counts["disputed"]) == (farthest, disputed)
     assert counts["stored"] == sum(min(10, max(farthest + 1 - start, 0)) for start in range(101))

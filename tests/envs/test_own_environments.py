@@ -1,7 +1,6 @@
 """Tasks that the library has never heard of."""
 
 import json
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -9,9 +8,9 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 import mbpo_tf
-from helpers import tiny_config
+from helpers import WithoutUpdates, tiny_config
 from mbpo_tf.buffers import ReplayBuffer
-from mbpo_tf.dynamics.learned_rules import TerminalModel
+from mbpo_tf.dynamics.termination import TerminalModel
 from mbpo_tf.envs.collector import collect
 from mbpo_tf.envs.making import make_env
 from mbpo_tf.envs.rules import FlagCounts
@@ -33,10 +32,10 @@ def test_observations_flatten_as_gymnasium_does(space):
     np.testing.assert_allclose(flatten(structure, batch), expected)
 
 
-def test_a_task_with_dict_observations_a_known_reward_and_no_known_termination(caplog):
+def test_a_task_with_dict_observations_a_known_reward_and_no_known_termination():
     overrides = {"env.kwargs.edge": 1.2, "env.reward": "toy_tasks:distance_cost", "model.lr": 5e-3}
-    run = mbpo_tf.train(tiny_config("toy_tasks:Ledge-v0", overrides, utd=0.1, steps=500))
-    assert "one will be learned" in caplog.text
+    overrides["warmup_steps"] = 1000  # the scores are of unseen steps, so both edges must have been met before
+    run = mbpo_tf.train(tiny_config("toy_tasks:Ledge-v0", overrides, utd=0.1, steps=1300))
     assert run.metrics[-1]["model/termination_precision"] > 0.6
     assert run.metrics[-1]["model/termination_recall"] > 0.6
 
@@ -56,13 +55,14 @@ def test_a_task_with_dict_observations_a_known_reward_and_no_known_termination(c
 
 
 def test_hoppers_rule_can_be_learned_from_its_flags():
-    task, pool = Task(make_env("Hopper-v4", {})), ReplayBuffer(Layout(11, 3), 5000)
+    task, pool = Task(make_env("Hopper-v4", {})), ReplayBuffer(Layout(11, 3), 8000)
     pool.add(pool.layout.pack(collect(task, None, 5000, seed=0)))
-    learned, new = TerminalModel(11), collect(task, None, 3000, seed=1)
+    learned, new = TerminalModel(pool.layout), collect(task, None, 3000, seed=1)
     assert not learned(new.obs, new.action, new.next_obs).any()
-    logged = [learned.fit(pool) for _ in range(3)][-1]
-    counts = FlagCounts.of(learned(new.obs, new.action, new.next_obs), new.terminal)
-    assert min(counts.precision, counts.recall, *logged.values()) > 0.85
+    learned.fit(pool)
+    counts = FlagCounts.of(learned(new.obs, new.action, new.next_obs) > 0.5, new.terminal)
+    pool.add(pool.layout.pack(new))
+    assert min(counts.precision, counts.recall, *learned.fit(pool, fresh=3000).values()) > 0.85
 
 
 def test_flag_counts():
@@ -71,16 +71,37 @@ def test_flag_counts():
     assert str(counts) == "misses 1 of the 2 real terminations in 6 steps, and invents 3"
 
 
-def test_a_wrong_built_in_rule_stops_the_run_after_the_warm_up():
+def test_the_real_steps_overrule_a_wrong_built_in_rule(caplog):
     def ends_early():
         env = make_env("Hopper-v4", {})
         step = env.unwrapped.step
-        env.unwrapped.step = lambda action: (*(result := step(action))[:2], abs(result[0][1]) > 0.03, False, {})
+
+        def wrapped(action):
+            obs, reward, fell, *_ = step(action)
+            return obs, reward, fell or obs[1] < -0.03, False, {}
+
+        env.unwrapped.step = wrapped
         return env
 
-    with pytest.raises(mbpo_tf.InputError, match=r"misses (\d+) of the \1 real terminations in 200 steps"):
-        mbpo_tf.train(tiny_config(None, out="run"), env_factory=ends_early)
-    assert not Path("run").exists()
+    config = tiny_config(None, {"eval.episodes": 0, "log.q_bias_every": None}, steps=700)
+    run = mbpo_tf.train(config, WithoutUpdates(), env_factory=ends_early)
+    assert caplog.text.count("The termination rule disagrees with the real steps") == 1
+    real, model = mbpo_tf.load_dataset(run), mbpo_tf.load_dynamics(run, "Hopper-v4")
+    chances = model.with_rules().termination(real.observations, real.actions, real.next_observations)
+    assert chances[real.terminals].mean() > 0.8 > 0.05 > chances[~real.terminals].mean()
+
+
+def test_a_rule_is_checked_for_the_whole_run(caplog):
+    env = make_env("toy_tasks:Line-v0", {})
+    config = tiny_config(None, {"env.termination": "never", "warmup_steps": 50})
+    learner = mbpo_tf.Learner(config, env.observation_space, env.action_space)
+    WithoutUpdates().on_start(learner)
+    for step, x in enumerate(np.random.default_rng(0).uniform(0, 1, 300)):
+        x += step >= 200  # it takes skill to get this far
+        learner.observe([x], [1], 0, [x], x > 1.5, False)
+        learner.learn()
+        assert learner.model.env.learns_termination == (step >= 249)
+    assert caplog.text.count("The termination rule disagrees") == 1
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ def test_a_video_is_recorded_without_a_display(hopper_policy, words, name):
     ],
 )
 def test_video_takes_a_file_but_never_the_run(mbpo, monkeypatch, words, video):
-    def refuse(policy, *others):
+    def refuse(policy, *others, trust):
         raise mbpo_tf.InputError(f"{policy} {others[-1]}")
 
     monkeypatch.setattr(scoring, "score_policy", refuse)

@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 import mbpo_tf
+from mbpo_tf.dynamics.files import read_model
 
 FIXTURES = Path(__file__).parent / "fixtures_2"
 # The real step at which each run was stopped, and its last.
@@ -60,6 +61,16 @@ def test_a_stored_config_loads_unchanged():
         assert json.loads(json.dumps(values, default=vars)) == expected, case
 
 
+def test_a_stored_control_keeps_its_agent_and_its_schedules():
+    stored = yaml.safe_load(Path("default/config.yaml").read_text())
+    stored["rollout"]["real_ratio"], stored["optimizer"]["milestones"] = 1, [64_000, 128_000]
+    stored["agent"] |= {"critic_utd": 8, "discount_ramp": 800}
+    Path("control.yaml").write_text(yaml.safe_dump(stored))
+    config = mbpo_tf.load_config("control.yaml")
+    assert (config.agent.lookahead, config.agent.discount_ramp) == (0, 100)
+    assert config.optimizer.milestones == (8000, 16_000)
+
+
 @pytest.mark.parametrize("run", RUNS)
 def test_a_policy_acts_the_same(run):
     numbers, obs, _ = numbers_of(run)
@@ -83,7 +94,11 @@ def test_a_model_predicts_the_same(run):
 @pytest.mark.parametrize("run", WITH_ENSEMBLE)
 @pytest.mark.parametrize("steps", ["mean_steps", "sampled_steps"])
 def test_a_model_steps_and_ends_episodes_the_same(run, steps):
-    assert_close(imagined_steps(run, deterministic=steps == "mean_steps"), numbers_of(run)[0][steps])
+    ours, stored = imagined_steps(run, deterministic=steps == "mean_steps"), numbers_of(run)[0][steps]
+    # That release clipped a reward's noise, which moved its mean.
+    limits = read_model(Path(run, "model.npz")).ensemble["calibration"]
+    ours[:, -2] = ours[:, -2].clip(limits["low"][0], limits["high"][0])
+    assert_close(ours, stored)
 
 
 @pytest.mark.parametrize("run", RUNS)

@@ -43,6 +43,18 @@ def todays_name(key, names):
     return key
 
 
+def assert_goes_on_from_the_release(run, name, unchanged_rows):
+    """A refit holds out other transitions today, so from the next one on, the numbers are only alike."""
+    rows, released = logged_rows(run), logged_rows(Path("finished", name))
+    assert_same_metrics(rows[:unchanged_rows], released[:unchanged_rows])
+    counters = ("env_steps", "critic_updates", "actor_updates", "pool/real_rows")
+    for row, expected in zip(rows, released, strict=True):
+        assert expected.keys() <= row.keys()
+        assert [row[key] for key in counters] == [expected[key] for key in counters]
+        assert row["agent/q_mean"] == pytest.approx(expected["agent/q_mean"], abs=0.05)
+    assert json.loads(Path(run, "run.json").read_text())["status"] == "finished"
+
+
 def assert_ends_as_released(run, name):
     finished = Path("finished", name)
     assert_same_metrics(logged_rows(run), logged_rows(finished))
@@ -105,10 +117,11 @@ def test_a_dataset_reads_the_same(name, source, numbers):
     assert len(data) == len(data.rewards)
 
 
-def test_fast_resumes_from_inside_an_epoch():
+def test_fast_resumes_from_inside_an_epoch(caplog):
     heard = []
     run = mbpo_tf.resume(path="fast", callbacks=[heard.append], max_time=3600)
-    assert_ends_as_released(run, "fast")
+    assert_goes_on_from_the_release(run, "fast", unchanged_rows=2)
+    assert "goes on under today's algorithm" in caplog.text
     assert run.path.samefile("fast")
     assert run.metrics == logged_rows(run)
     assert [row["env_steps"] for row in heard] == [170, 175]
@@ -116,7 +129,7 @@ def test_fast_resumes_from_inside_an_epoch():
 
 def test_paper_resumes_from_inside_a_refit_with_its_learned_termination(mbpo):
     assert mbpo("train --resume paper --threads 1 --max-time 1h")[0] == 0
-    assert_ends_as_released("paper", "paper")
+    assert_goes_on_from_the_release("paper", "paper", unchanged_rows=1)
 
     # A sweep knows the finished run by its config, and leaves it alone.
     Path("study").mkdir()
@@ -133,7 +146,7 @@ def test_cql_resumes_without_the_original_dataset():
     assert_ends_as_released(mbpo_tf.resume("cql", offline_updates=30), "cql")
 
 
-def test_a_stored_config_trains_the_same_run_from_the_start():
+def test_a_stored_config_trains_a_like_run_from_the_start():
     """On an environment made in Python, which is stopped at once and then extended."""
 
     def hopper():
@@ -143,4 +156,4 @@ def test_a_stored_config_trains_the_same_run_from_the_start():
     with pytest.raises(mbpo_tf.Interrupted) as stop:
         mbpo_tf.train(config=config, callbacks=[print], env_factory=hopper, max_time=1e-6)
     run = mbpo_tf.resume(stop.value.path, steps=175, env_factory=hopper)
-    assert_ends_as_released(run, "fast")
+    assert_goes_on_from_the_release(run, "fast", unchanged_rows=0)

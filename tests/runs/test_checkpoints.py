@@ -69,7 +69,6 @@ def finish():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(rollouts, "TRANSITIONS_PER_SLICE", 30)
         patch.setattr(checkpoints, "SEGMENT_BYTES", 4000)
-        patch.setattr("mbpo_tf.dynamics.learned_rules.STEPS_PER_FIT", 10)
         yield finish
 
 

@@ -1,0 +1,57 @@
+"""Which transitions each member trains on. One that it holds out is held out at every refit, so it stays unseen."""
+
+import math
+
+import numpy as np
+
+from mbpo_tf.buffers import ReplayBuffer
+from mbpo_tf.config.model_sections import ModelConfig
+
+RECENT_STEPS = 2000
+# Scoring the holdouts after each short pass over a small buffer would take longer than the passes.
+STEPS_PER_FOLD_PASS = 256
+
+
+class Split:
+    """One refit's rows, as positions in the buffer.
+
+    In the paper, the members share one holdout, and each trains on a bootstrap of the rest. With `in_folds`, each has
+    a holdout of its own and trains on all the rest, so that most transitions are new to some member.
+    """
+
+    def __init__(
+        self,
+        buffer: ReplayBuffer,
+        members: int,
+        config: ModelConfig,
+        in_folds: bool,
+        rng: np.random.Generator,
+        seen: int = 0,
+    ) -> None:
+        """A loaded model may have trained on the first `seen` transitions, so none of those is held out."""
+        share, lots = min(config.holdout_ratio, config.max_holdout / len(buffer)), buffer.lots()
+        self.holdouts, rest = [], []
+        for member in range(members):
+            own_lots = (lots[seen:] + in_folds * member / members) % 1
+            is_held = np.pad(own_lots < np.clip(share, np.nextafter(own_lots.min(), 1), own_lots.max()), (seen, 0))
+            self.holdouts.append(np.flatnonzero(is_held))
+            rest.append(np.flatnonzero(~is_held))
+        size = STEPS_PER_FOLD_PASS * config.batch_size if in_folds else len(rest[0])
+        self.training = np.arange(len(buffer)) if in_folds else rest[0]
+        self._rest, self._size, self._config = rest, size, config
+        self.bootstrap = None if in_folds else self._draw(rng)
+
+    def _draw(self, rng: np.random.Generator) -> np.ndarray:
+        recent = int(self._config.recent_share * self._size)
+        return np.array(
+            [
+                np.append(rng.choice(rows[-RECENT_STEPS:], recent), rng.choice(rows, self._size - recent))
+                for rows in self._rest
+            ]
+        )
+
+    def batches(self, rng: np.random.Generator) -> np.ndarray:
+        """One shuffled pass [steps, E, B]. The last batch is filled up from the start, to keep its shape."""
+        rows, size = self._draw(rng) if self.bootstrap is None else self.bootstrap, self._config.batch_size
+        order = np.arange(math.ceil(self._size / size) * size) % self._size
+        return rng.permuted(rows, axis=1)[:, order].reshape(len(rows), -1, size).swapaxes(0, 1)

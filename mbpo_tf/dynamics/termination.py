@@ -1,0 +1,134 @@
+"""The chance that a transition ends its episode, learned from the real flags.
+
+Most endings are a sharp boundary in one or two of the next observations, which a few terminals reveal. Some are luck,
+which a network that free would learn by heart. So a bold network and a cautious one compete, on transitions that
+neither has trained on yet.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from mbpo_tf.buffers import ReplayBuffer
+from mbpo_tf.envs.rules import FEWEST_WRONG_FLAGS, FlagCounts
+from mbpo_tf.nn import weights
+from mbpo_tf.nn.backend import Tensor, compiled, in_blocks, tf
+from mbpo_tf.nn.layers import MLP, Standardizer
+from mbpo_tf.nn.small_network import STEPS_PER_FIT, SmallNetwork
+from mbpo_tf.seeding import Stream, generator
+from mbpo_tf.storage import State
+from mbpo_tf.transitions import Layout
+
+LEARNING_RATE = 5e-3
+# Of a batch: terminals, the steps just before them, which show where the boundary lies, and the others.
+STRATA = (32, 32, 64)
+# With about so few terminals, the bold network overweights them, which leaves a wide margin round each.
+# The cautious one has learned nothing yet, and cannot win.
+FEW_TERMINALS = 7
+HOLDOUT_PERIOD = 4
+# Each fit keeps this much of the earlier scores.
+MEMORY = 0.95
+# So that one confident mistake does not decide the contest.
+LEAST_CHANCE = 2e-3
+
+
+class TerminalModel:
+    """Until it has seen a terminal, every chance is 0."""
+
+    def __init__(self, layout: Layout, seed: int = 0) -> None:
+        self._seed = seed
+        self.is_frozen = False
+        self._is_trained = tf.Variable(False)
+        size = 2 * layout.obs_dim + layout.act_dim
+        self._inputs = Standardizer("inputs", size)
+        network = partial(SmallNetwork, (size, 1), Stream.TERMINAL_WEIGHTS, LEARNING_RATE, self._loss, tf.nn.relu)
+        self._rivals, self._winner = [network(is_sparse=True), network()], network().network
+        self._scores = np.zeros((len(self._rivals), 1 + len(FlagCounts._fields)))  # log-likelihood, and the counts
+        self._leader = 0
+        self._chances_compiled = compiled(self._chances)
+
+    def __call__(self, obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
+        if not self._is_trained:
+            return np.zeros(len(obs), dtype=bool)
+        return in_blocks(self._chances_compiled, np.hstack([obs, action, next_obs]))[:, 0]
+
+    def chance(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
+        """The same [B] inside compiled code, with gradients."""
+        return tf.where(self._is_trained, self._chances(tf.concat([obs, action, next_obs], axis=-1))[:, 0], 0.0)
+
+    def fit(self, buffer: ReplayBuffer, fresh: int = 0) -> dict[str, float | None]:
+        """Score the newest `fresh` transitions, and then train on all. Returns the precision and recall so far."""
+        real = buffer.layout.split(buffer.rows())
+        inputs, ends = np.hstack([real.obs, real.action, real.next_obs]), real.terminal > 0
+        if ends.any() and not self.is_frozen:
+            rng = generator(self._seed, Stream.TERMINAL_BATCH, buffer.end)
+            is_next = np.arange(inputs.shape[1]) >= inputs.shape[1] - real.obs.shape[1]
+            # The columns that each rival sees. Stand-ins for next observations would give the endings away.
+            seen = np.array([~is_next] * 2 if ends[buffer.lacks_next()].any() else [is_next, is_next | True])
+            self._inputs.fit(inputs)
+            inputs, is_fresh = self._inputs(inputs).numpy() * seen[:, None], np.arange(len(ends)) >= len(ends) - fresh
+            if not int(self._rivals[0].optimizer.steps):
+                # Terminals are counted apart, so that no length of episodes keeps them all out of the holdout.
+                is_fresh = np.where(ends, ends.cumsum(), (~ends).cumsum()) % HOLDOUT_PERIOD == HOLDOUT_PERIOD - 1
+                self._rivals[1].start_at(math.log(ends.sum() / ((~ends).sum() + 1)))
+                self._train(inputs[:, ~is_fresh], ends[~is_fresh], rng)
+            self._score(inputs[:, is_fresh], ends[is_fresh])
+            self._train(inputs, ends, rng)
+            self._leader = int(self._scores[:, 0].argmax()) if ends.sum() > 3 * FEW_TERMINALS else 0
+            weights.copy(self._rivals[self._leader].network, into=self._winner)
+            self._winner.kernels[0].assign(self._winner.kernels[0].numpy() * seen[self._leader][:, None])
+            self._is_trained.assign(True)
+        elif not self.is_frozen and self(real.obs, real.action, real.next_obs).sum() > FEWEST_WRONG_FLAGS:
+            self._is_trained.assign(False)  # it came with a loaded model, and this task has no such endings
+        counts = FlagCounts(*self._scores[self._leader, 1:])
+        return {"termination_precision": counts.precision, "termination_recall": counts.recall}
+
+    def _score(self, inputs: np.ndarray, ends: np.ndarray) -> None:
+        self._scores *= MEMORY
+        for scores, rival, own_inputs in zip(self._scores, self._rivals, inputs, strict=True):
+            chances = tf.sigmoid(rival(own_inputs)).numpy()[:, 0]
+            likelihoods = np.maximum(np.where(ends, chances, 1 - chances), LEAST_CHANCE)
+            scores += [np.log(likelihoods).sum(), *FlagCounts.of(chances > 0.5, ends)]
+
+    def _train(self, inputs: np.ndarray, ends: np.ndarray, rng: np.random.Generator) -> None:
+        """Each rival's loss is a sum over the transitions, divided by the number of terminals."""
+        is_before, terminals = np.append(ends[1:], False) & ~ends, ends.sum()
+        strata = [np.flatnonzero(each) for each in (ends, is_before, ~(ends | is_before))]
+        shares = np.repeat([len(rows) / terminals / size for rows, size in zip(strata, STRATA, strict=True)], STRATA)
+
+        def draw(own_inputs: np.ndarray, boost: float) -> np.ndarray:
+            sized = zip(strata, STRATA, strict=True)
+            drawn = np.hstack([rng.choice(rows if len(rows) else 1, (STEPS_PER_FIT, size)) for rows, size in sized])
+            weight = np.where(np.arange(len(shares)) < STRATA[0], shares, shares / boost)
+            return np.dstack([own_inputs[drawn], ends[drawn], np.broadcast_to(weight, drawn.shape)])
+
+        boosts = (len(ends) / terminals) ** (FEW_TERMINALS / (terminals + FEW_TERMINALS)), 1
+        for rival, own_inputs, boost in zip(self._rivals, inputs, boosts, strict=True):
+            rival.fit(partial(draw, own_inputs, boost), terminals)
+
+    def _chances(self, inputs: Tensor) -> Tensor:
+        return tf.sigmoid(self._winner(self._inputs(inputs)))
+
+    def _loss(self, network: MLP, rows: Tensor) -> Tensor:
+        inputs, ends, weight = tf.split(rows, [-1, 1, 1], axis=-1)
+        return tf.reduce_sum(weight * tf.nn.sigmoid_cross_entropy_with_logits(ends, network(inputs)))
+
+    def _parts(self) -> dict[str, object]:
+        rivals = {
+            f"{name}_{index}": part for index, each in enumerate(self._rivals) for name, part in each.parts().items()
+        }
+        return {"inputs": self._inputs, "network": self._winner} | rivals
+
+    def state(self) -> State:
+        return {
+            "is_trained": bool(self._is_trained),
+            "scores": self._scores.copy(),
+            "leader": self._leader,
+        } | weights.state_of(self._parts())
+
+    def restore(self, state: State) -> None:
+        state = self.state() | state  # an older release stored only the winner
+        self._is_trained.assign(state["is_trained"])
+        self._scores, self._leader = state["scores"].copy(), state["leader"]
+        weights.restore(self._parts(), state)

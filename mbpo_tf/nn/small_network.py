@@ -1,0 +1,82 @@
+"""A small network with its own optimiser, for what a model learns beside its dynamics."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mbpo_tf.nn.backend import Tensor, compiled, tf
+from mbpo_tf.nn.layers import MLP, swish
+from mbpo_tf.nn.optimizer import Optimizer
+from mbpo_tf.seeding import Stream, generator
+from mbpo_tf.transitions import SMALL_HIDDEN
+
+STEPS_PER_FIT = 200
+# A first fit starts from nothing, and the agent is about to rely on it.
+FIRST_FITS = 8
+# Of a normal prior on each weight. It lets a pattern through only if enough transitions show it.
+PRIOR_PRECISION = 30.0
+# The sparse prior lets any pattern through, but makes each input that it uses cost something.
+GROUP_LASSO, SPARSE_PRECISION = 0.06, 0.002
+
+
+class SmallNetwork:
+    """`loss` maps the network and a batch [B, ...] to a mean negative log-likelihood. The output starts at 0.
+
+    The first weights are the same under every seed, since they are also the centre of the prior in any later fit.
+    """
+
+    def __init__(
+        self,
+        sizes: tuple[int, int],
+        stream: Stream,
+        rate: float,
+        loss: Callable[[MLP, Tensor], Tensor] | None = None,
+        activation: Callable[[Tensor], Tensor] = swish,
+        is_sparse: bool = False,
+    ) -> None:
+        self.network = MLP("network", (sizes[0], *SMALL_HIDDEN, sizes[1]), generator(0, stream), activation=activation)
+        self.start_at(0)
+        # A prior centred on 0 would silence the hidden layers for good, if the evidence came late.
+        self._centres = [tf.constant(kernel.numpy()) for kernel in self.network.kernels]
+        self.optimizer = Optimizer(self.network.variables, rate)
+        self._rate, self._loss, self._is_sparse = rate, loss, is_sparse
+        self._descend_compiled = compiled(self._descend, jit=True)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return self.network(inputs)
+
+    def start_at(self, output: float) -> None:
+        """Make every output this constant."""
+        for weight, value in ((self.network.kernels[-1], 0), (self.network.biases[-1], output)):
+            weight.assign(np.full(weight.shape, value, np.float32))
+
+    def prior_loss(self, transitions: Tensor) -> Tensor:
+        """The prior's share of the loss for each of so many transitions."""
+        first, *rest = kernels = [kernel.value for kernel in self.network.kernels]
+        if self._is_sparse:
+            by_input = tf.sqrt(tf.reduce_sum(tf.square(first), axis=-1) + 1e-8)
+            return (
+                GROUP_LASSO * tf.reduce_sum(by_input) + SPARSE_PRECISION * sum(map(tf.nn.l2_loss, rest))
+            ) / transitions
+        moves = (kernel - centre for kernel, centre in zip(kernels, self._centres, strict=True))
+        return PRIOR_PRECISION * sum(map(tf.nn.l2_loss, moves)) / transitions
+
+    def fit(self, draw: Callable[[], np.ndarray], transitions: float) -> None:
+        """Train on what `draw` gives, which is STEPS_PER_FIT batches, at a rate that falls to 0."""
+        calls = 1 if int(self.optimizer.steps) else FIRST_FITS
+        for rates in np.linspace(self._rate, 0, calls * STEPS_PER_FIT, endpoint=False, dtype="f").reshape(calls, -1):
+            self._descend_compiled(draw().astype(np.float32, copy=False), rates, np.float32(transitions))
+
+    def _descend(self, batches: Tensor, rates: Tensor, transitions: Tensor) -> Tensor:
+        def step(index: Tensor) -> tuple[Tensor]:
+            assert self._loss
+            self.optimizer.set_learning_rate(rates[index])
+            with self.optimizer.tape() as tape:
+                loss = self._loss(self.network, batches[index]) + self.prior_loss(transitions)
+            self.optimizer.step(tape, loss)
+            return (index + 1,)
+
+        return tf.while_loop(lambda index: index < STEPS_PER_FIT, step, (0,))[0]
+
+    def parts(self) -> dict[str, object]:
+        return {"network": self.network, "optimizer": self.optimizer}

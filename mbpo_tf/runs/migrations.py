@@ -1,0 +1,96 @@
+"""What older releases stored, brought up to today's formats."""
+
+import numpy as np
+
+from mbpo_tf.config.loading import dotted_values, revise, upgraded
+from mbpo_tf.config.schema import Config
+from mbpo_tf.storage import State
+
+# Makes a step of a sigmoid.
+_STEEP = 1e6
+
+
+def upgrade_model(state: State, version: int) -> State:
+    _upgrade_ensemble(state["ensemble"])
+    _upgrade_terminal_model(state.get("termination"), state["ensemble"]["shape"]["act_dim"])
+    return state
+
+
+def upgrade_checkpoint(state: State, version: int) -> State:
+    if version < 2:
+        _split_refits_from_rollouts(state)
+    if state.get("imagination"):
+        state["imagination"] = _as_rounds(state["imagination"], state.pop("rollouts"), state["task"]["spaces"])
+    config = Config.model_validate(state["config"])
+    config = revise(config, upgraded(dotted_values(config), version))
+    return state | {"config": config.model_dump(), "written_as": version}
+
+
+def _upgrade_ensemble(ensemble: State) -> None:
+    """Version 2 had one variance for all states, as today's calibration has before its head is fitted."""
+    if calibration := ensemble.get("calibration"):
+        error = np.minimum(np.sqrt(calibration.pop("variance")) / ensemble["targets"]["std"], 1)
+        calibration |= {"error": error, "inflation": np.zeros_like(error)}
+
+
+def _upgrade_terminal_model(model: State | None, act_dim: int) -> None:
+    """Before version 3, it saw only the next observation, and gave a flag in place of a chance."""
+    if not model:
+        return
+    inputs, network = model["inputs"], model["network"]
+    unseen = len(inputs["mean"]) + act_dim
+    inputs |= {
+        "mean": np.pad(inputs["mean"], (unseen, 0)),
+        "std": np.pad(inputs["std"], (unseen, 0), constant_values=1),
+    }
+    network["kernel_0"] = np.pad(network["kernel_0"], [(unseen, 0), (0, 0)])
+    network |= {name: _STEEP * network[name] for name in ("kernel_2", "bias_2")}
+
+
+def _split_refits_from_rollouts(state: State) -> None:
+    """Version 1 had one stage for refits and rollouts together, and kept the learner's counters elsewhere."""
+    collector = state.setdefault("collector", {"episode": None})
+    episode = collector["episode"]
+    so_far = [episode.pop("return"), len(episode["actions"])] if episode else [0.0, 0]
+    state |= {"episodes": collector.pop("episodes", 0), "largest_reward": collector.pop("largest_reward", 0.0)}
+    state |= {"learned_steps": state["env_steps"], "episode_so_far": so_far, "parts": {}, "dropped_updates": [0, 0]}
+    state["callbacks"] = {"PhaseTimer": state.pop("timer")}
+    if model := state.get("imagination"):
+        names = ("rollout_length", "mean_rollout_length", "non_finite_rows", "penalty", "disputed_share")
+        metrics = {name: model["metrics"].pop(name) for name in names if name in model["metrics"]}
+        rounds, phase = model["points_done"], model.pop("phase")
+        state["rollouts"] = {"rounds": rounds, "counts": model.pop("rollouts"), "metrics": metrics, "rule": None}
+        state["rollouts"]["skips_given"] = False
+        model |= {"points_done": rounds + (phase == "roll_out"), "is_fitting": phase == "fit", "distilled_rules": None}
+        model["fitter"]["is_pretrained"] = state["config"]["model"]["load"] is not None
+
+
+def _as_rounds(old: State, rollouts: State, spaces: State) -> State:
+    """Before version 3, only the ensemble reached the agent late, and no rule was ever overruled."""
+    trainer, distilled, copy = old["fitter"], old["distilled_rules"] or {}, old["fitter"].pop("copy", None)
+    if old["ensemble"]:
+        trainer |= {"ensemble": old["ensemble"], "progress": None}  # a refit under way begins again
+        _upgrade_ensemble(trainer["ensemble"])
+    _upgrade_terminal_model(old["terminal_model"], np.size(spaces["action_low"]))
+    trust = {name: distilled.pop(name) for name in ("caution", "is_mature") if name in distilled}
+    rules = {
+        "overruled": [],
+        "ending_rewards": None,
+        "terminal_model": old["terminal_model"],
+        "distilled_rules": distilled,
+    }
+    if copy:
+        _upgrade_ensemble(copy["ensemble"])
+    model = {
+        "trainer": trainer,
+        "rules": rules,
+        "copy": copy and {"ensemble": copy["ensemble"], "rules": rules},
+        "differentiable": trust | {"correction": None},
+        "metrics": old["metrics"] | ((copy or {}).get("undelivered") or {}),
+        "refits": old["points_done"],
+        "delivered_fits": (copy or trainer)["fits"],
+        "is_fitting": old["is_fitting"],
+    }
+    progress = {"rounds": rollouts["rounds"], "undelivered": None}
+    progress["is_behind"] = bool(copy and copy["undelivered"] and rollouts["rounds"] == old["points_done"])
+    return {"model": model, "rollouts": rollouts, "metrics": old["metrics"] | rollouts["metrics"], **progress}
