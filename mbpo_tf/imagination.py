@@ -43,7 +43,7 @@ class Imagination:
         work = self._round(self._real.copy() if is_on_thread else self._real, clock, has_new_data)
         if is_on_thread:
             threads = ThreadPoolExecutor(1, "mbpo-fitting")
-            self._running = threads.submit(list, work)
+            self._running = threads.submit(lambda: list(work))
             threads.shutdown(wait=False)
         else:
             yield from work
