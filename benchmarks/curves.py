@@ -127,8 +127,10 @@ def _minutes(seeds: Sequence[Curve]) -> str:
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = ["| " + " | ".join(map(str, row)) + " |" for row in (header, *rows)]
-    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]) + "\n"
+    """Without its empty columns."""
+    columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
+    lines = ["| " + " | ".join(map(str, row)) + " |" for row in zip(*columns, strict=True)]
+    return "\n".join([lines[0], "|---" * len(columns) + "|", *lines[1:]]) + "\n"
 
 
 def main() -> None:
