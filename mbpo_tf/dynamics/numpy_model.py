@@ -8,7 +8,7 @@ from scipy.special import expit, ndtr
 from mbpo_tf.dynamics.calibration import calibrated
 from mbpo_tf.dynamics.files import EnsembleShape
 from mbpo_tf.dynamics.model_env import ModelEnv, Sample, within_range
-from mbpo_tf.dynamics.termination import TerminalModel
+from mbpo_tf.dynamics.termination import TerminalModel, as_logits
 from mbpo_tf.envs.history import outcome_with_past
 from mbpo_tf.envs.rules import Rule, never
 from mbpo_tf.policies.actors import clip, forward
@@ -124,6 +124,7 @@ def in_numpy(model: ModelEnv) -> ModelEnv:
 def _learned_termination(state: State) -> Rule:
     def ends(obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
         inputs = (np.hstack([obs, action, next_obs]) - state["inputs"]["mean"]) / state["inputs"]["std"]
-        return expit(forward(state["network"], clip(inputs, STANDARDISED_LIMIT))[:, 0])
+        outputs = forward(state["network"], clip(inputs, STANDARDISED_LIMIT))[:, 0]
+        return expit(as_logits(outputs, state["mean_hazard"], np) if state["leader"] else outputs)
 
     return ends if state["is_trained"] else never

@@ -5,8 +5,8 @@ which a network that free would learn by heart. So a bold network and a cautious
 neither has trained on yet.
 """
 
-import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +32,16 @@ MEMORY = 0.95
 # So that one confident mistake does not decide the contest.
 LEAST_CHANCE = 2e-3
 
+# The cautious network's hazard is linear in its output down to about the mean hazard over this.
+LINEAR_RANGE = 4
+
+
+def as_logits(outputs: Any, mean_hazard: Any, library: Any = tf.math) -> Any:
+    """The cautious network gives a hazard. A logit would flatten a risk that falls in a straight line to 0."""
+    steep = LINEAR_RANGE * (1 + outputs)
+    softplus = np.logaddexp(steep, 0) if library is np else tf.nn.softplus(steep)
+    return library.log(library.expm1(library.minimum(mean_hazard * softplus / LINEAR_RANGE + 1e-9, 20.0)))
+
 
 class TerminalModel:
     """Until it has seen a terminal, every chance is 0."""
@@ -42,10 +52,11 @@ class TerminalModel:
         self._is_trained = tf.Variable(False)
         size = 2 * layout.obs_dim + layout.act_dim
         self._inputs = Standardizer("inputs", size)
-        network = partial(SmallNetwork, (size, 1), Stream.TERMINAL_WEIGHTS, LEARNING_RATE, self._loss, tf.nn.relu)
-        self._rivals, self._winner = [network(is_sparse=True), network()], network().network
+        self._mean_hazard, self._leader = tf.Variable(0.0), tf.Variable(0)
+        network = partial(SmallNetwork, (size, 1), Stream.TERMINAL_WEIGHTS, LEARNING_RATE, activation=tf.nn.relu)
+        self._rivals = [network(partial(self._loss, rival), is_sparse=rival == 0) for rival in range(2)]
+        self._winner = network().network
         self._scores = np.zeros((len(self._rivals), 1 + len(FlagCounts._fields)))  # log-likelihood, and the counts
-        self._leader = 0
         self._chances_compiled = compiled(self._chances)
 
     def __call__(self, obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
@@ -67,27 +78,28 @@ class TerminalModel:
             # The columns that each rival sees. Stand-ins for next observations would give the endings away.
             seen = np.array([~is_next] * 2 if ends[buffer.lacks_next()].any() else [is_next, is_next | True])
             self._inputs.fit(inputs)
+            self._mean_hazard.assign(-np.log1p(-ends.sum() / (len(ends) + 1)))
             inputs, is_fresh = self._inputs(inputs).numpy() * seen[:, None], np.arange(len(ends)) >= len(ends) - fresh
             if not int(self._rivals[0].optimizer.steps):
                 # Terminals are counted apart, so that no length of episodes keeps them all out of the holdout.
                 is_fresh = np.where(ends, ends.cumsum(), (~ends).cumsum()) % HOLDOUT_PERIOD == HOLDOUT_PERIOD - 1
-                self._rivals[1].start_at(math.log(ends.sum() / ((~ends).sum() + 1)))
                 self._train(inputs[:, ~is_fresh], ends[~is_fresh], rng)
             self._score(inputs[:, is_fresh], ends[is_fresh])
             self._train(inputs, ends, rng)
-            self._leader = int(self._scores[:, 0].argmax()) if ends.sum() > 3 * FEW_TERMINALS else 0
-            weights.copy(self._rivals[self._leader].network, into=self._winner)
-            self._winner.kernels[0].assign(self._winner.kernels[0].numpy() * seen[self._leader][:, None])
+            leader = int(self._scores[:, 0].argmax()) if ends.sum() > 3 * FEW_TERMINALS else 0
+            weights.copy(self._rivals[leader].network, into=self._winner)
+            self._winner.kernels[0].assign(self._winner.kernels[0].numpy() * seen[leader][:, None])
+            self._leader.assign(leader)
             self._is_trained.assign(True)
         elif not self.is_frozen and self(real.obs, real.action, real.next_obs).sum() > FEWEST_WRONG_FLAGS:
             self._is_trained.assign(False)  # it came with a loaded model, and this task has no such endings
-        counts = FlagCounts(*self._scores[self._leader, 1:])
+        counts = FlagCounts(*self._scores[int(self._leader), 1:])
         return {"termination_precision": counts.precision, "termination_recall": counts.recall}
 
     def _score(self, inputs: np.ndarray, ends: np.ndarray) -> None:
         self._scores *= MEMORY
-        for scores, rival, own_inputs in zip(self._scores, self._rivals, inputs, strict=True):
-            chances = tf.sigmoid(rival(own_inputs)).numpy()[:, 0]
+        for rival, scores in enumerate(self._scores):
+            chances = tf.sigmoid(self._logits(rival, self._rivals[rival](inputs[rival]))).numpy()[:, 0]
             likelihoods = np.maximum(np.where(ends, chances, 1 - chances), LEAST_CHANCE)
             scores += [np.log(likelihoods).sum(), *FlagCounts.of(chances > 0.5, ends)]
 
@@ -108,11 +120,16 @@ class TerminalModel:
             rival.fit(partial(draw, own_inputs, boost), terminals)
 
     def _chances(self, inputs: Tensor) -> Tensor:
-        return tf.sigmoid(self._winner(self._inputs(inputs)))
+        return tf.sigmoid(self._logits(self._leader, self._winner(self._inputs(inputs))))
 
-    def _loss(self, network: MLP, rows: Tensor) -> Tensor:
+    def _logits(self, rival: Any, outputs: Tensor) -> Tensor:
+        return tf.where(rival == 0, outputs, as_logits(outputs, self._mean_hazard))
+
+    def _loss(self, rival: int, network: MLP, rows: Tensor) -> Tensor:
         inputs, ends, weight = tf.split(rows, [-1, 1, 1], axis=-1)
-        return tf.reduce_sum(weight * tf.nn.sigmoid_cross_entropy_with_logits(ends, network(inputs)))
+        return tf.reduce_sum(
+            weight * tf.nn.sigmoid_cross_entropy_with_logits(ends, self._logits(rival, network(inputs)))
+        )
 
     def _parts(self) -> dict[str, object]:
         rivals = {
@@ -121,14 +138,17 @@ class TerminalModel:
         return {"inputs": self._inputs, "network": self._winner} | rivals
 
     def state(self) -> State:
-        return {
+        scalars = {
             "is_trained": bool(self._is_trained),
-            "scores": self._scores.copy(),
-            "leader": self._leader,
-        } | weights.state_of(self._parts())
+            "leader": int(self._leader),
+            "mean_hazard": float(self._mean_hazard),
+        }
+        return scalars | {"scores": self._scores.copy()} | weights.state_of(self._parts())
 
     def restore(self, state: State) -> None:
         state = self.state() | state  # an older release stored only the winner
         self._is_trained.assign(state["is_trained"])
-        self._scores, self._leader = state["scores"].copy(), state["leader"]
+        self._leader.assign(state["leader"])
+        self._mean_hazard.assign(state["mean_hazard"])
+        self._scores = state["scores"].copy()
         weights.restore(self._parts(), state)
