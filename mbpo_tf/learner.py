@@ -16,6 +16,7 @@ from mbpo_tf import saving
 from mbpo_tf.background import Background
 from mbpo_tf.config.schedule import describe_position, offline_stop
 from mbpo_tf.config.schema import Config
+from mbpo_tf.cutting import should_cut
 from mbpo_tf.envs.history import History
 from mbpo_tf.envs.own_loop import StepCheck
 from mbpo_tf.envs.rules import relabelled
@@ -26,10 +27,6 @@ from mbpo_tf.policies.actors import Actor
 from mbpo_tf.runs.metrics import Averages, Metrics, prefixed
 from mbpo_tf.storage import State
 from mbpo_tf.transitions import Batch, Episode, Transition
-
-USUAL_REWARD_STEPS = 5000
-# If more than this share of episodes terminate, a fall ends an episode anyway, and a cut would only stop slow starts.
-MOST_TERMINATING = 0.75
 
 
 class _Choice(NamedTuple):
@@ -290,17 +287,9 @@ class Learner:
 
     def should_cut_episode(self) -> bool:
         """Whether `train` would truncate the episode with the coming step, as `warmup_episode_steps` and
-        `episode_patience` ask. A body that has fallen and stays down would waste the rest of its episode."""
-        config, length, buffer = self.config, self._so_far[0].length + 1, self.replay_buffer
-        if self.env_steps < config.warmup_steps:
-            return length == config.warmup_episode_steps
-        # An episode's first stretch is not judged: from rest, it always earns less.
-        if config.episode_patience is None or length % config.episode_patience or length <= config.episode_patience:
-            return False
-        if self._terminations > MOST_TERMINATING * self.episodes:
-            return False
-        rewards = buffer.layout.split(buffer.rows(buffer.end - USUAL_REWARD_STEPS)).reward.astype(np.float64)
-        return bool(rewards[-config.episode_patience :].mean() < rewards.mean())
+        `episode_patience` ask."""
+        length, terminating_share = self._so_far[0].length + 1, self._terminations / max(self.episodes, 1)
+        return should_cut(self.config, self.replay_buffer, self.env_steps, length, terminating_share)
 
     def end_episode(self, terminated: bool = False, copy: int = 0) -> Episode:
         """`observe` calls this. Call it yourself only if you give up an episode between two steps."""

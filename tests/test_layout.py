@@ -17,6 +17,7 @@ ORDER = [
         "callbacks",
         "learner",
         "background",
+        "cutting",
         "exploration",
         "saving",
         "opening",

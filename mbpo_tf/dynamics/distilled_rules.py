@@ -9,7 +9,7 @@ from mbpo_tf.errors import NonFiniteError
 from mbpo_tf.nn import weights
 from mbpo_tf.nn.backend import Tensor, tf
 from mbpo_tf.nn.layers import MLP, Standardizer
-from mbpo_tf.nn.small_network import STEPS_PER_FIT, SmallNetwork
+from mbpo_tf.nn.small_network import STEPS_PER_FIT, SmallNetwork, transition_inputs
 from mbpo_tf.seeding import Stream, generator
 from mbpo_tf.storage import State
 from mbpo_tf.transitions import Batch, Layout
@@ -30,7 +30,7 @@ class DistilledRule:
 
     def __call__(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
         """A reward, or the chance of an ending."""
-        output = self._head(self._inputs(tf.concat([obs, action, next_obs, next_obs - obs], axis=-1)))[:, 0]
+        output = self._head(self._inputs(transition_inputs(obs, action, next_obs)))[:, 0]
         return tf.sigmoid(output) if self._is_flag else self._outputs.mean.value + self._outputs.std.value * output
 
     def fit(self, real: Batch, refit: int) -> float:
@@ -39,7 +39,7 @@ class DistilledRule:
 
         def draw() -> np.ndarray:
             obs, action, next_obs, labels = self._examples(real, STEPS_PER_FIT * EXAMPLES_PER_BATCH, rng)
-            inputs = np.hstack([obs, action, next_obs, next_obs - obs])
+            inputs = transition_inputs(obs, action, next_obs).numpy()
             self._inputs.fit(inputs)
             if not self._is_flag:
                 self._outputs.fit(labels[:, None])

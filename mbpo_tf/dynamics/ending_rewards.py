@@ -10,7 +10,7 @@ from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.nn import weights
 from mbpo_tf.nn.backend import Tensor, tf
 from mbpo_tf.nn.layers import MLP, Standardizer
-from mbpo_tf.nn.small_network import STEPS_PER_FIT, SmallNetwork
+from mbpo_tf.nn.small_network import SmallNetwork, stratified_batches, transition_inputs
 from mbpo_tf.seeding import Stream, generator
 from mbpo_tf.storage import State
 from mbpo_tf.transitions import Batch, Layout
@@ -39,7 +39,7 @@ class EndingRewards:
 
     def __call__(self, obs: Tensor, action: Tensor, next_obs: Tensor, ends: Tensor) -> Tensor:
         """The mean reward [B] for these chances of an ending."""
-        outputs = self._head(self._inputs(_inputs(obs, action, next_obs)))
+        outputs = self._head(self._inputs(transition_inputs(obs, action, next_obs)))
         rewards = tf.clip_by_value(
             self._outputs.mean.value + self._outputs.std.value * outputs, *tf.unstack(self._range)
         )
@@ -49,18 +49,16 @@ class EndingRewards:
         real = buffer.layout.split(buffer.complete_rows())
         strata = [np.flatnonzero(real.terminal == flag) for flag in (0, 1)]
         error = self._relative_error(Batch(*(column[strata[0][-SCORED_STEPS:]] for column in real)))
-        inputs, by_case = _inputs(real.obs, real.action, real.next_obs).numpy(), np.full((len(real.obs), 2), np.nan)
+        inputs = transition_inputs(real.obs, real.action, real.next_obs).numpy()
+        by_case = np.full((len(real.obs), 2), np.nan)
         by_case[np.arange(len(by_case)), real.terminal.astype(int)] = real.reward
         self._inputs.fit(inputs)
         self._outputs.fit(by_case)
         self._range.assign([np.nanmin(by_case, axis=0), np.nanmax(by_case, axis=0)])
         table = np.hstack([self._inputs(inputs), self._outputs(by_case.astype(np.float32))])
-        rng, sized = generator(self._seed, Stream.RULE_BATCH, buffer.end), list(zip(strata, STRATA, strict=True))
+        rng = generator(self._seed, Stream.RULE_BATCH, buffer.end)
         # The less noise the rewards have, the more each transition counts against the prior.
-        self._head.fit(
-            lambda: table[np.hstack([rng.choice(rows, (STEPS_PER_FIT, size)) for rows, size in sized])],
-            len(table) / error,
-        )
+        self._head.fit(lambda: table[stratified_batches(strata, STRATA, rng)], len(table) / error)
 
     def _relative_error(self, real: Batch) -> float:
         errors = (self(real.obs, real.action, real.next_obs, real.terminal) - real.reward) / self._outputs.std[0]
@@ -78,7 +76,3 @@ class EndingRewards:
 
     def restore(self, state: State) -> None:
         weights.restore(self._parts(), state)
-
-
-def _inputs(obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
-    return tf.concat([obs, action, next_obs, next_obs - obs], axis=-1)

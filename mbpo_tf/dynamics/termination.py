@@ -15,7 +15,7 @@ from mbpo_tf.envs.rules import FEWEST_WRONG_FLAGS, FlagCounts
 from mbpo_tf.nn import weights
 from mbpo_tf.nn.backend import Tensor, compiled, in_blocks, tf
 from mbpo_tf.nn.layers import MLP, Standardizer
-from mbpo_tf.nn.small_network import STEPS_PER_FIT, SmallNetwork
+from mbpo_tf.nn.small_network import SmallNetwork, stratified_batches
 from mbpo_tf.seeding import Stream, generator
 from mbpo_tf.storage import State
 from mbpo_tf.transitions import Layout
@@ -110,8 +110,7 @@ class TerminalModel:
         shares = np.repeat([len(rows) / terminals / size for rows, size in zip(strata, STRATA, strict=True)], STRATA)
 
         def draw(own_inputs: np.ndarray, boost: float) -> np.ndarray:
-            sized = zip(strata, STRATA, strict=True)
-            drawn = np.hstack([rng.choice(rows if len(rows) else 1, (STEPS_PER_FIT, size)) for rows, size in sized])
+            drawn = stratified_batches(strata, STRATA, rng)
             weight = np.where(np.arange(len(shares)) < STRATA[0], shares, shares / boost)
             return np.dstack([own_inputs[drawn], ends[drawn], np.broadcast_to(weight, drawn.shape)])
 

@@ -1,6 +1,6 @@
 """A small network with its own optimiser, for what a model learns beside its dynamics."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -19,6 +19,17 @@ PRIOR_PRECISION = 30.0
 GROUP_LASSO, SPARSE_PRECISION = 0.06, 0.002
 
 
+def transition_inputs(obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
+    """[B, 3S + A]. The change is given too, since it is often too small to find in the states."""
+    return tf.concat([obs, action, next_obs, next_obs - obs], axis=-1)
+
+
+def stratified_batches(strata: Sequence[np.ndarray], sizes: Sequence[int], rng: np.random.Generator) -> np.ndarray:
+    """Row numbers [STEPS_PER_FIT, sum(sizes)], with so many from each stratum. An empty one gives row 0."""
+    sized = zip(strata, sizes, strict=True)
+    return np.hstack([rng.choice(rows if len(rows) else 1, (STEPS_PER_FIT, size)) for rows, size in sized])
+
+
 class SmallNetwork:
     """`loss` maps the network and a batch [B, ...] to a mean negative log-likelihood. The output starts at 0.
 
@@ -35,7 +46,8 @@ class SmallNetwork:
         is_sparse: bool = False,
     ) -> None:
         self.network = MLP("network", (sizes[0], *SMALL_HIDDEN, sizes[1]), generator(0, stream), activation=activation)
-        self.start_at(0)
+        head = self.network.kernels[-1]
+        head.assign(np.zeros(head.shape, np.float32))
         # A prior centred on 0 would silence the hidden layers for good, if the evidence came late.
         self._centres = [tf.constant(kernel.numpy()) for kernel in self.network.kernels]
         self.optimizer = Optimizer(self.network.variables, rate)
@@ -44,11 +56,6 @@ class SmallNetwork:
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return self.network(inputs)
-
-    def start_at(self, output: float) -> None:
-        """Make every output this constant."""
-        for weight, value in ((self.network.kernels[-1], 0), (self.network.biases[-1], output)):
-            weight.assign(np.full(weight.shape, value, np.float32))
 
     def prior_loss(self, transitions: Tensor) -> Tensor:
         """The prior's share of the loss for each of so many transitions."""
