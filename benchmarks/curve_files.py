@@ -10,7 +10,7 @@ import numpy as np
 
 from mbpo_tf import InputError, load_config
 from mbpo_tf.config.presets import DMC_PREFIX
-from mbpo_tf.storage import write_text
+from mbpo_tf.core.storage import write_text
 from mbpo_tf.study.report.scores import MAX_WINDOW_STEPS, RETURN, ScoredRun, read_scored_runs
 from mbpo_tf.study.report.settings import settings_of
 

@@ -14,7 +14,7 @@ import curve_figures
 from curve_files import FLOORS, Curve, read_curves, record
 
 from mbpo_tf import InputError
-from mbpo_tf.storage import atomic_write, write_text
+from mbpo_tf.core.storage import atomic_write, write_text
 from mbpo_tf.study.report.canvas import report_look
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -6,7 +6,7 @@ python benchmarks/lookahead.py [--threads N] [--rounds N]
 from common import contest, matmul_flops, peak_job, report_peak, spread
 
 import mbpo_tf
-from mbpo_tf.transitions import SMALL_HIDDEN
+from mbpo_tf.core.transitions import SMALL_HIDDEN
 
 OBSERVATIONS, ACTIONS, STEPS_PER_JOB = 17, 6, 20
 CONFIG = {"env": "Walker2d-v4", "preset": "lookahead"}

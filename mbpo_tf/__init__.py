@@ -7,23 +7,23 @@ Other submodules are internal and may change.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from mbpo_tf.errors import InputError, Interrupted, TrainingError, check_platform
-from mbpo_tf.version import __version__
+from mbpo_tf.core.errors import InputError, Interrupted, TrainingError, check_platform
+from mbpo_tf.core.version import __version__
 
 if TYPE_CHECKING:
     from mbpo_tf.api import Result, resume, train
     from mbpo_tf.callbacks.protocol import Callback
     from mbpo_tf.config.loading import load_config
+    from mbpo_tf.core.transitions import Episode, Transition, Transitions
     from mbpo_tf.datasets.loading import load_dataset
     from mbpo_tf.dynamics.dynamics import Dynamics
-    from mbpo_tf.dynamics.loading import load_dynamics
+    from mbpo_tf.dynamics.io.loading import load_dynamics
     from mbpo_tf.dynamics.own_model import DynamicsModel
     from mbpo_tf.dynamics.pretraining import fit_dynamics
     from mbpo_tf.learner import Learner
     from mbpo_tf.planning import Planner
     from mbpo_tf.policies.policy import load_policy
     from mbpo_tf.rollouts import RolloutRule, RolloutStep
-    from mbpo_tf.transitions import Episode, Transition, Transitions
 
 __all__ = [
     "Callback",
@@ -59,7 +59,7 @@ _HOMES = {
     "load_config": "config.loading",
     "load_dataset": "datasets.loading",
     "Dynamics": "dynamics.dynamics",
-    "load_dynamics": "dynamics.loading",
+    "load_dynamics": "dynamics.io.loading",
     "DynamicsModel": "dynamics.own_model",
     "fit_dynamics": "dynamics.pretraining",
     "Learner": "learner",
@@ -67,9 +67,9 @@ _HOMES = {
     "load_policy": "policies.policy",
     "RolloutRule": "rollouts",
     "RolloutStep": "rollouts",
-    "Episode": "transitions",
-    "Transition": "transitions",
-    "Transitions": "transitions",
+    "Episode": "core.transitions",
+    "Transition": "core.transitions",
+    "Transitions": "core.transitions",
 }
 
 

@@ -15,8 +15,8 @@ from mbpo_tf.callbacks.recording import wandb_callbacks
 from mbpo_tf.callbacks.stopping import StopRequest, StopRequested
 from mbpo_tf.config.schedule import describe_position
 from mbpo_tf.config.schema import Config
+from mbpo_tf.core.errors import InputError, Interrupted, NonFiniteError, TrainingError, one_line
 from mbpo_tf.envs.task import EnvironmentFault
-from mbpo_tf.errors import InputError, Interrupted, NonFiniteError, TrainingError, one_line
 from mbpo_tf.learner import Learner
 from mbpo_tf.opening import new_run, old_run
 from mbpo_tf.plan import EnvFactory, OwnParts, Plan, warn_of_pitfalls

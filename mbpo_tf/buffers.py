@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mbpo_tf.config.values import as_typed
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Layout, Transitions
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import Layout, Transitions
 
 
 class ReplayBuffer:

@@ -13,18 +13,18 @@ from mbpo_tf.buffers import FACTS, BatchMix, ExtrasTable, Priorities, ReplayBuff
 from mbpo_tf.config.readers import is_read
 from mbpo_tf.config.schedule import largest_model_pool, model_pool_capacity
 from mbpo_tf.config.schema import Config
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.parts import has_method, make_part
+from mbpo_tf.core.seeding import Stream, generator
 from mbpo_tf.dynamics.fitting import EnsembleTrainer
 from mbpo_tf.dynamics.own_model import OwnModel
 from mbpo_tf.dynamics.refits import LearnedModel
-from mbpo_tf.errors import InputError
 from mbpo_tf.head_start import Handover
 from mbpo_tf.imagination import Imagination
 from mbpo_tf.nn.backend import compiling, use_device, use_threads
-from mbpo_tf.parts import has_method, make_part
 from mbpo_tf.plan import Plan
 from mbpo_tf.rollouts import Rollouts
 from mbpo_tf.runs.resources import real_pool_rows
-from mbpo_tf.seeding import Stream, generator
 from mbpo_tf.updates import AgentUpdates
 
 logger = logging.getLogger(__name__)

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from mbpo_tf.config.schema import Config
+from mbpo_tf.core.errors import InputError, NonFiniteError
+from mbpo_tf.core.parts import resolve
+from mbpo_tf.core.seeding import PinkNoise, Stream, generator
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.errors import InputError, NonFiniteError
-from mbpo_tf.parts import resolve
 from mbpo_tf.policies.actors import Actor
 from mbpo_tf.runs.metrics import Metrics
-from mbpo_tf.seeding import PinkNoise, Stream, generator
 
 
 class Exploration:

@@ -8,14 +8,14 @@ import numpy as np
 from mbpo_tf.buffers import FACTS, ReplayBuffer
 from mbpo_tf.config.schedule import HANDOVER_STEPS
 from mbpo_tf.config.schema import Config
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.transitions import Layout
 from mbpo_tf.datasets.preparation import TrainingData
-from mbpo_tf.dynamics.files import SavedModel
+from mbpo_tf.dynamics.io.files import SavedModel
 from mbpo_tf.envs.collector import collect
 from mbpo_tf.envs.rules import choose_objective, choose_reward, relabelled
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task, UnnamedTask
-from mbpo_tf.errors import InputError
-from mbpo_tf.transitions import Layout
 
 if TYPE_CHECKING:
     from mbpo_tf.agents.agent import Agent

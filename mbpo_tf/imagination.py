@@ -6,10 +6,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from mbpo_tf.agents.agent import Agent
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.schema import Config
+from mbpo_tf.core.storage import State
 from mbpo_tf.dynamics.refits import LearnedModel, real_ratio
 from mbpo_tf.rollouts import Rollouts
 from mbpo_tf.runs.metrics import Metrics
-from mbpo_tf.storage import State
 
 
 class Imagination:

@@ -13,20 +13,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mbpo_tf import saving
-from mbpo_tf.background import Background
 from mbpo_tf.config.schedule import describe_position, offline_stop
 from mbpo_tf.config.schema import Config
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Batch, Episode, Transition
 from mbpo_tf.cutting import should_cut
 from mbpo_tf.envs.history import History
 from mbpo_tf.envs.own_loop import StepCheck
 from mbpo_tf.envs.rules import relabelled
-from mbpo_tf.errors import InputError
 from mbpo_tf.exploration import Exploration
 from mbpo_tf.plan import OwnParts, Plan, plan_for_spaces
 from mbpo_tf.policies.actors import Actor
+from mbpo_tf.realtime import Background
 from mbpo_tf.runs.metrics import Averages, Metrics, prefixed
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import Batch, Episode, Transition
 
 
 class _Choice(NamedTuple):
@@ -188,7 +188,7 @@ class Learner:
 
     def store(self, step: Transition, copy: int = 0) -> Episode | None:
         """`observe` for a step that is known to be real, and whose `obs` is flat and has its past."""
-        obs, action, reward, next_obs, terminated, truncated = step
+        obs, action, reward, next_obs, terminated, truncated, *_ = step
         choice, self._choice = self._choice, None
         if not (choice and np.array_equal(action, choice.env_action)):
             choice = _Choice(action, self.spaces.from_env_action(action).clip(-1, 1), {})

@@ -13,15 +13,15 @@ import numpy as np
 
 from mbpo_tf.config.loading import config_text, dotted_values, load_config, revise
 from mbpo_tf.config.schema import INCIDENTAL_KEYS, Config
+from mbpo_tf.core.errors import InputError, TrainingError
+from mbpo_tf.core.storage import State, named_arrays, write_text
 from mbpo_tf.datasets.preparation import TrainingData
-from mbpo_tf.dynamics.files import read_model
-from mbpo_tf.errors import InputError, TrainingError
+from mbpo_tf.dynamics.io.files import read_model
 from mbpo_tf.plan import NO_PARTS, EnvFactory, OwnParts, Plan, make_plan
 from mbpo_tf.runs.checkpoints import read_checkpoint
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.metrics import position_of
 from mbpo_tf.runs.resources import describe_machine
-from mbpo_tf.storage import State, named_arrays, write_text
 
 logger = logging.getLogger(__name__)
 

@@ -13,24 +13,24 @@ from mbpo_tf.agents.algorithms import check_algorithm, check_has_data
 from mbpo_tf.agents.loading import EarlierAgent, read_agent
 from mbpo_tf.config.loading import idle_keys, revise
 from mbpo_tf.config.schema import Config, EnvConfig
+from mbpo_tf.core.errors import InputError, require_extra
+from mbpo_tf.core.parts import name_of, reference_to, resolve
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Layout
 from mbpo_tf.datasets.preparation import TrainingData, prepare_data
 from mbpo_tf.dynamics.dynamics import Dynamics
-from mbpo_tf.dynamics.files import SavedModel
-from mbpo_tf.dynamics.importing import in_units_of
-from mbpo_tf.dynamics.sources import check_fit, read_any_model
+from mbpo_tf.dynamics.io.files import SavedModel
+from mbpo_tf.dynamics.io.importing import in_units_of
+from mbpo_tf.dynamics.io.sources import check_fit, read_any_model
 from mbpo_tf.envs.instances import open_tasks
 from mbpo_tf.envs.making import is_gymnasiums, make_task
 from mbpo_tf.envs.rules import Rules, choose_rules
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task, UnnamedTask
-from mbpo_tf.errors import InputError, require_extra
 from mbpo_tf.head_start import start_states
-from mbpo_tf.parts import name_of, reference_to, resolve
 from mbpo_tf.runs.checkpoints import STATE_NAME
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.resources import MemoryNeed, check_memory, default_threads, memory_need
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import Layout
 
 logger = logging.getLogger(__name__)
 

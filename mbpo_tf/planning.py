@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mbpo_tf.core.errors import InputError, check_count
 from mbpo_tf.dynamics.dynamics import Dynamics
 from mbpo_tf.dynamics.trajectories import follow, survival
 from mbpo_tf.envs.history import History
 from mbpo_tf.envs.rules import Rule, function_rule
-from mbpo_tf.errors import InputError, check_count
 from mbpo_tf.learner import Learner
 from mbpo_tf.policies.policy import Policy
 

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from mbpo_tf import parts
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import RolloutConfig
 from mbpo_tf.config.schedule import rollout_length
-from mbpo_tf.errors import InputError, NonFiniteError
+from mbpo_tf.core import parts
+from mbpo_tf.core.errors import InputError, NonFiniteError
+from mbpo_tf.core.seeding import Stream, generator
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Batch
 from mbpo_tf.runs.metrics import Metrics, as_metrics
-from mbpo_tf.seeding import Stream, generator
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import Batch
 
 if TYPE_CHECKING:
     from mbpo_tf.dynamics.model_env import ModelEnv

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mbpo_tf.config.loading import load_config
-from mbpo_tf.errors import InputError, NonFiniteError
+from mbpo_tf.core.errors import InputError, NonFiniteError
+from mbpo_tf.core.storage import State, named_arrays
 from mbpo_tf.opening import check_own_parts, write_inputs
 from mbpo_tf.plan import OwnParts, Plan, plan_for_checkpoint
 from mbpo_tf.policies.policy import save_policy
 from mbpo_tf.runs.checkpoints import Checkpoints, read_checkpoint
 from mbpo_tf.runs.folder import RunFolder
-from mbpo_tf.storage import State, named_arrays
 
 if TYPE_CHECKING:
     from mbpo_tf.learner import Learner

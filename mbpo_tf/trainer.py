@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from mbpo_tf import saving
-from mbpo_tf.background import short_pauses
 from mbpo_tf.callbacks.diagnostics import DivergenceWarning, ExplorationArrays, QBias, TrajectoryPlots
 from mbpo_tf.callbacks.evaluation import BestPolicy, Evaluation, HoldoutScores, ModelReturn
 from mbpo_tf.callbacks.protocol import CallbackList
 from mbpo_tf.callbacks.recording import PhaseTimer, Recorder, StepCounter
 from mbpo_tf.callbacks.stopping import StopRequest
 from mbpo_tf.config.schedule import epoch_at, is_epoch_end, is_logged
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Episode
 from mbpo_tf.envs.collector import Collector
 from mbpo_tf.envs.vector import VectorCollector, VectorTask
 from mbpo_tf.learner import Learner
+from mbpo_tf.realtime import short_pauses
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.metrics import Metrics
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import Episode
 
 logger = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from mbpo_tf.agents.interface import TD_ERRORS, Updates
 from mbpo_tf.buffers import BatchMix
 from mbpo_tf.config.schedule import UpdateSchedule, offline_block
 from mbpo_tf.config.schema import Config
+from mbpo_tf.core.seeding import Stream, generator
 from mbpo_tf.runs.metrics import Metrics, prefixed
-from mbpo_tf.seeding import Stream, generator
 
 
 class AgentUpdates:

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 import mbpo_tf
+from mbpo_tf.core.seeding import Stream, integer_seed
+from mbpo_tf.core.storage import named_arrays
 from mbpo_tf.runs.checkpoints import read_checkpoint
-from mbpo_tf.seeding import Stream, integer_seed
-from mbpo_tf.storage import named_arrays
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent

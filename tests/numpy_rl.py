@@ -7,9 +7,9 @@ import mbpo_tf
 from helpers import mlp
 from mbpo_tf.agents.building import build_agent
 from mbpo_tf.agents.interface import Due
+from mbpo_tf.core.transitions import Layout
 from mbpo_tf.nn.backend import tf
 from mbpo_tf.nn.distributions import Noise
-from mbpo_tf.transitions import Layout
 
 LAYOUT = Layout(3, 2)
 B = 16

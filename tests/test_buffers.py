@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mbpo_tf.buffers import BatchMix, ReplayBuffer, real_rows_per_batch
-from mbpo_tf.transitions import Batch, Layout, mean_and_std
+from mbpo_tf.core.transitions import Batch, Layout, mean_and_std
 
 LAYOUT = Layout(2, 1)
 
@@ -14,7 +14,7 @@ def numbered(start, count):
 
 
 def test_columns_survive_packing():
-    batch = Batch([[1, 2], [3, 4]], [[5], [6]], [7, 8], [[9, 10], [11, 12]], [1, 0], [0, 1])
+    batch = Batch([[1, 2], [3, 4]], [[5], [6]], [7, 8], [[9, 10], [11, 12]], [1, 0], [0, 1], [13, 14])
     assert [column.tolist() for column in LAYOUT.split(LAYOUT.pack(batch))] == list(batch)
 
 

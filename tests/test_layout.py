@@ -9,14 +9,12 @@ ORDER = [
     *(
         "cli",
         "study",
-        "env_check",
         "api",
-        "planner_scoring",
         "planning",
         "trainer",
         "callbacks",
         "learner",
-        "background",
+        "realtime",
         "cutting",
         "exploration",
         "saving",
@@ -27,7 +25,7 @@ ORDER = [
         "imagination",
     ),
     *("updates", "rollouts", "agents", "dynamics", "policies", "datasets", "nn", "runs", "buffers", "envs", "config"),
-    *("trust", "parts", "transitions", "storage", "seeding", "errors", "version"),
+    "core",
 ]
 
 

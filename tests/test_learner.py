@@ -14,9 +14,9 @@ import pytest
 import mbpo_tf
 import toy_tasks
 from helpers import WithoutUpdates, assert_same_arrays, drive, saved_arrays, tiny_config
+from mbpo_tf.core.storage import named_arrays
 from mbpo_tf.dynamics.pretraining import fit_model
 from mbpo_tf.envs.making import make_env
-from mbpo_tf.storage import named_arrays
 
 EAGER = {"jit": False, "warmup_steps": 20, "model.train_freq": 10, "env.termination": "never", "agent.critic_utd": 0.25}
 

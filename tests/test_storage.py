@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from mbpo_tf import InputError
-from mbpo_tf.storage import ArchiveFormat, atomic_write
+from mbpo_tf.core.storage import ArchiveFormat, atomic_write
 
 FORMAT = ArchiveFormat("policy", version=1)
 

@@ -10,8 +10,8 @@ import yaml
 
 import mbpo_tf
 from helpers import WithoutUpdates, tiny_config
+from mbpo_tf.core.trust import Untrusted, check_trusted
 from mbpo_tf.policies.policy import POLICY_FILE
-from mbpo_tf.trust import Untrusted, check_trusted
 
 STRANGER = """
 from subprocess import run
@@ -147,7 +147,7 @@ def test_every_key_of_a_run_is_checked(key):
         ("stranger.__main__:main", "a program"),
         ("--help;ls:x", "no module"),
         ("numpy:save", r"trust=\['numpy'\]"),
-        ("mbpo_tf.storage:write_text", r"trust=\['mbpo_tf.storage'\]"),
+        ("mbpo_tf.core.storage:write_text", r"trust=\['mbpo_tf.core.storage'\]"),
     ],
 )
 def test_a_library_is_not_called_though_it_is_imported(name, refusal):

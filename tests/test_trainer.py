@@ -23,7 +23,7 @@ from helpers import (
     tiny_config,
     without,
 )
-from mbpo_tf.dynamics.files import MODEL_FILE
+from mbpo_tf.dynamics.io.files import MODEL_FILE
 from mbpo_tf.saving import check_finite
 
 LINE = "toy_tasks:Line-v0"

@@ -6,15 +6,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from mbpo_tf import parts
 from mbpo_tf.agents.interface import Bonus, Updates, is_method
 from mbpo_tf.agents.setup import AgentSetup
 from mbpo_tf.agents.update_loop import UpdateLoop
-from mbpo_tf.errors import InputError
+from mbpo_tf.core import parts
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.storage import State
 from mbpo_tf.nn import weights
 from mbpo_tf.nn.backend import Tensor, compiled, in_blocks, tf
 from mbpo_tf.policies.actors import Actor, Normals, SavedActor
-from mbpo_tf.storage import State
 
 
 class Agent:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from mbpo_tf.buffers import real_rows_per_batch
 from mbpo_tf.config.readers import is_read
 from mbpo_tf.config.schema import Config
-from mbpo_tf.errors import InputError
+from mbpo_tf.core.errors import InputError
 
 
 class Algorithm(NamedTuple):
@@ -23,16 +23,16 @@ ALGORITHMS = {
     "sac": Algorithm("mbpo_tf.agents.sac:SAC", needs_data=False),
     "redq": Algorithm("mbpo_tf.agents.sac:SAC", needs_data=False),
     "mopo": Algorithm("mbpo_tf.agents.sac:SAC", takes_rollouts=True),
-    "cql": Algorithm("mbpo_tf.agents.cql:CQL"),
-    "adaptive-cql": Algorithm("mbpo_tf.agents.cql:CQL"),
-    "combo": Algorithm("mbpo_tf.agents.cql:CQL", takes_rollouts=True),
-    "bear": Algorithm("mbpo_tf.agents.bear:BEAR"),
-    "bear-is": Algorithm("mbpo_tf.agents.bear:BEAR"),
-    "bcq": Algorithm("mbpo_tf.agents.bcq:BCQ"),
-    "bc": Algorithm("mbpo_tf.agents.bc:BC"),
-    "dqfd": Algorithm("mbpo_tf.agents.dqfd:DQfD"),
-    "kl-control": Algorithm("mbpo_tf.agents.kl_control:KLControl"),
-    "ql-cvae": Algorithm("mbpo_tf.agents.ql_cvae:QLCVAE"),
+    "cql": Algorithm("mbpo_tf.agents.offline.cql:CQL"),
+    "adaptive-cql": Algorithm("mbpo_tf.agents.offline.cql:CQL"),
+    "combo": Algorithm("mbpo_tf.agents.offline.cql:CQL", takes_rollouts=True),
+    "bear": Algorithm("mbpo_tf.agents.offline.bear:BEAR"),
+    "bear-is": Algorithm("mbpo_tf.agents.offline.bear:BEAR"),
+    "bcq": Algorithm("mbpo_tf.agents.offline.bcq:BCQ"),
+    "bc": Algorithm("mbpo_tf.agents.offline.bc:BC"),
+    "dqfd": Algorithm("mbpo_tf.agents.offline.dqfd:DQfD"),
+    "kl-control": Algorithm("mbpo_tf.agents.offline.kl_control:KLControl"),
+    "ql-cvae": Algorithm("mbpo_tf.agents.offline.ql_cvae:QLCVAE"),
 }
 
 

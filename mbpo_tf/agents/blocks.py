@@ -10,7 +10,7 @@ import numpy as np
 
 from mbpo_tf.agents.interface import TD_ERRORS, AgentProtocol, Due, Metrics, Minibatch
 from mbpo_tf.agents.setup import AgentSetup
-from mbpo_tf.errors import InputError
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.nn import losses, weights
 from mbpo_tf.nn.backend import Tensor, tf
 from mbpo_tf.nn.distributions import Noise, action_log_prob, tanh_gaussian

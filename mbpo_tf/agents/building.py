@@ -15,12 +15,12 @@ from mbpo_tf.agents.update_loop import UpdateLoop
 from mbpo_tf.buffers import real_rows_per_batch
 from mbpo_tf.config.readers import is_read
 from mbpo_tf.config.schema import Config
-from mbpo_tf.errors import InputError
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.parts import make_part, name_of
+from mbpo_tf.core.transitions import Layout
 from mbpo_tf.nn import weights
 from mbpo_tf.nn.backend import keras, tf
 from mbpo_tf.nn.optimizer import Multiplier, Optimizer
-from mbpo_tf.parts import make_part, name_of
-from mbpo_tf.transitions import Layout
 
 logger = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from mbpo_tf.buffers import Extras
-from mbpo_tf.errors import InputError
-from mbpo_tf.parts import check_protocol, has_method, name_of
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.parts import check_protocol, has_method, name_of
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Batch
 from mbpo_tf.policies.actors import Actor, Normals, SavedActor
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import Batch
 
 Array = Any
 Metrics = dict[str, Any]

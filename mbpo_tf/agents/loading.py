@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.storage import State, named_arrays
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.errors import InputError
 from mbpo_tf.policies.actors import Actor
 from mbpo_tf.policies.policy import read_policy
 from mbpo_tf.runs.checkpoints import read_checkpoint
 from mbpo_tf.runs.folder import RunFolder
-from mbpo_tf.storage import State, named_arrays
 
 if TYPE_CHECKING:
     from mbpo_tf.agents.agent import Agent

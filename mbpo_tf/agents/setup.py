@@ -11,12 +11,12 @@ from mbpo_tf.buffers import split_extras
 from mbpo_tf.config.agent_section import AgentConfig
 from mbpo_tf.config.algorithm_sections import OptimizerConfig
 from mbpo_tf.config.schedule import UpdateSchedule
+from mbpo_tf.core.seeding import Stream, generator
+from mbpo_tf.core.transitions import STANDARDISED_LIMIT, Layout
 from mbpo_tf.nn.backend import Tensor, keras, tf
 from mbpo_tf.nn.distributions import Noise
 from mbpo_tf.nn.layers import MLP, Standardizer
 from mbpo_tf.nn.optimizer import Optimizer
-from mbpo_tf.seeding import Stream, generator
-from mbpo_tf.transitions import STANDARDISED_LIMIT, Layout
 
 
 class AgentSetup:

@@ -10,9 +10,9 @@ import numpy as np
 from mbpo_tf.agents.interface import TD_ERRORS, Due, Metrics, Minibatch, Updates, is_method
 from mbpo_tf.agents.setup import AgentSetup
 from mbpo_tf.config.agent_section import AgentConfig
-from mbpo_tf.errors import InputError, NonFiniteError
+from mbpo_tf.core.errors import InputError, NonFiniteError
+from mbpo_tf.core.parts import name_of
 from mbpo_tf.nn.backend import Tensor, compiled, is_compiling, tf
-from mbpo_tf.parts import name_of
 
 
 @dataclass

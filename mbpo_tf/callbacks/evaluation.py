@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mbpo_tf.callbacks.stopping import StopRequest
+from mbpo_tf.core.seeding import Stream, generator
+from mbpo_tf.core.storage import State
 from mbpo_tf.datasets.preparation import TrainingData
 from mbpo_tf.envs.task import Task
 from mbpo_tf.head_start import MOST_UNFAMILIAR
@@ -17,8 +19,6 @@ from mbpo_tf.policies.evaluation import Starts, evaluate, step_limit
 from mbpo_tf.policies.policy import read_policy, save_policy
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.metrics import Metrics, position_of, prefixed
-from mbpo_tf.seeding import Stream, generator
-from mbpo_tf.storage import State
 
 logger = logging.getLogger(__name__)
 

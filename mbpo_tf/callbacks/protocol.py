@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
-from mbpo_tf import parts
 from mbpo_tf.config.schema import PartConfig
-from mbpo_tf.errors import InputError
+from mbpo_tf.core import parts
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Episode, Transition
 from mbpo_tf.runs.metrics import Metrics
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import Episode, Transition
 
 if TYPE_CHECKING:
     from mbpo_tf.learner import Learner

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from mbpo_tf.errors import InputError, did_you_mean
+from mbpo_tf.core.errors import InputError, did_you_mean
 
 
 class Parser(argparse.ArgumentParser):

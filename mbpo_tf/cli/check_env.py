@@ -22,7 +22,7 @@ def main(arguments: Sequence[str]) -> None:
     flags = {name: getattr(options, name) for name in ("env", "preset", "seed", "trust")}
     config = load_config(options.config, overrides, **flags)
 
-    from mbpo_tf.env_check import check_env
+    from mbpo_tf.cli.env_check import check_env
 
     for line in check_env(config, options.steps):
         say(line)

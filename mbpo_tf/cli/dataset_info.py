@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from mbpo_tf.cli.arguments import Parser
 from mbpo_tf.cli.output import say
-from mbpo_tf.errors import readable
+from mbpo_tf.core.errors import readable
 
 if TYPE_CHECKING:
     from mbpo_tf.datasets.loading import LoadedDataset

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mbpo_tf.cli.arguments import Parser, whole_number
-from mbpo_tf.errors import readable
+from mbpo_tf.core.errors import readable
 
 _VIDEO = "episode.gif"
 
@@ -40,7 +40,7 @@ def main(arguments: Sequence[str]) -> None:
 
     episodes = (options.policy, options.env, options.episodes, options.seed, options.max_steps, video)
     if options.plan:
-        from mbpo_tf.planner_scoring import score_planner
+        from mbpo_tf.cli.planner_scoring import score_planner
 
         score = score_planner(*episodes, options.trust, **search)
         who = f"planning {score['horizon']} steps ahead with the model{' and agent' * score['with_agent']}"

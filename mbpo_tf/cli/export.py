@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mbpo_tf.cli.arguments import Parser
 from mbpo_tf.cli.output import say
-from mbpo_tf.errors import InputError, require_extra
+from mbpo_tf.core.errors import InputError, require_extra
 
 _NAMES = {"savedmodel": "saved_model", "onnx": "policy.onnx"}
 _EXAMPLES = """examples:
@@ -26,10 +26,10 @@ def main(arguments: Sequence[str]) -> None:
     if only and options.out:
         targets = {only: options.out}
 
+    from mbpo_tf.core.storage import make_folder
     from mbpo_tf.envs.spaces import Spaces
     from mbpo_tf.policies.exporting import history_size, policy_operations, write_onnx, write_saved_model
     from mbpo_tf.policies.policy import read_policy
-    from mbpo_tf.storage import make_folder
 
     actor, task, _ = read_policy(options.policy)
     if "onnx" in targets:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mbpo_tf.cli.arguments import Parser, whole_number
 from mbpo_tf.cli.output import say
-from mbpo_tf.errors import InputError
+from mbpo_tf.core.errors import InputError
 
 _EXAMPLES = """examples:
   mbpo fit-model logged.h5 --env Hopper-v4 --out hopper.npz
@@ -28,9 +28,9 @@ def main(arguments: Sequence[str]) -> None:
     add("--threads", metavar="N", type=whole_number(1), help="CPU threads (default: the usable cores, up to 2)")
     options = parser.parse(arguments)
 
+    from mbpo_tf.core.storage import make_folder
     from mbpo_tf.dynamics.pretraining import fit_model
     from mbpo_tf.runs.folder import RunFolder
-    from mbpo_tf.storage import make_folder
 
     if RunFolder(options.out).path.exists():
         raise InputError(f"{options.out} exists already. Delete it, or choose another --out.")

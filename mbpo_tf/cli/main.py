@@ -11,9 +11,17 @@ from importlib import import_module
 
 from mbpo_tf.callbacks.stopping import SIGNALS, signal_handlers_kept
 from mbpo_tf.cli.output import WarningPrinter, say, show_users_traceback
-from mbpo_tf.errors import BAD_INPUT, RESUMABLE, InputError, Interrupted, TrainingError, check_platform, did_you_mean
-from mbpo_tf.trust import Untrusted, trusting
-from mbpo_tf.version import __version__
+from mbpo_tf.core.errors import (
+    BAD_INPUT,
+    RESUMABLE,
+    InputError,
+    Interrupted,
+    TrainingError,
+    check_platform,
+    did_you_mean,
+)
+from mbpo_tf.core.trust import Untrusted, trusting
+from mbpo_tf.core.version import __version__
 
 VERBS = {
     "train": "train an agent, or resume a run (also: mbpo-train)",

@@ -10,7 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from mbpo_tf.errors import readable
+from mbpo_tf.core.errors import readable
 
 
 def say(line: object, *, to_stderr: bool = False) -> None:

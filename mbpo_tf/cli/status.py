@@ -12,7 +12,7 @@ from rich.text import Text
 
 from mbpo_tf.cli.arguments import Parser
 from mbpo_tf.cli.output import clock, latest_return, say
-from mbpo_tf.errors import InputError
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.metrics import position_of
 from mbpo_tf.study.runs import Run, find_runs, read_run

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from mbpo_tf.callbacks.stopping import StopRequest
 from mbpo_tf.cli.arguments import Parser, duration, whole_number
 from mbpo_tf.cli.output import say
-from mbpo_tf.errors import InputError, Interrupted, TrainingError, require_extra
+from mbpo_tf.core.errors import InputError, Interrupted, TrainingError, require_extra
 from mbpo_tf.study.grid import MAX_POINTS, Axes, Point, Ties, describe, grid_points, parse_axis, read_study
 
 if TYPE_CHECKING:

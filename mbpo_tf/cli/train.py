@@ -9,7 +9,7 @@ from mbpo_tf.cli.arguments import Parser, duration, whole_number
 from mbpo_tf.config.loading import config_text, dotted_overrides, load_config
 from mbpo_tf.config.presets import PRESETS, algorithm_names
 from mbpo_tf.config.schema import Config
-from mbpo_tf.errors import InputError
+from mbpo_tf.core.errors import InputError
 
 _EXAMPLES = """examples:
   mbpo-train --env Hopper-v4

@@ -7,8 +7,8 @@ import threading
 from pathlib import Path
 
 from mbpo_tf.cli.main import mbpo_train
+from mbpo_tf.core.trust import EVERYTHING
 from mbpo_tf.study.launchers import wait_until_released
-from mbpo_tf.trust import EVERYTHING
 
 
 def _stop_at_end_of_input() -> None:

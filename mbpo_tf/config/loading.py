@@ -21,8 +21,8 @@ from mbpo_tf.config.readers import is_read
 from mbpo_tf.config.schema import CONFIG_VERSION, Config
 from mbpo_tf.config.values import Section
 from mbpo_tf.config.yaml_text import dump_yaml, parse_yaml, read_yaml
-from mbpo_tf.errors import InputError, did_you_mean, nearest
-from mbpo_tf.trust import check_trusted, with_named
+from mbpo_tf.core.errors import InputError, did_you_mean, nearest
+from mbpo_tf.core.trust import check_trusted, with_named
 
 logger = logging.getLogger(__name__)
 

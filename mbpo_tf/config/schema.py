@@ -61,6 +61,8 @@ class EnvConfig(Section):
     """The reward of imagined steps: `learned`, or a known one as `my_module:fn`."""
     objective: str | None = None
     """A goal of your own, as `my_module:fn`. It replaces the task's reward, in stored transitions too."""
+    cost: str | None = None
+    """What a step costs beside its reward, as `my_module:fn`. `null`: the task's `info["cost"]`, if it has one."""
     audit: bool = True
     """Give up a rule that clearly disagrees with the real steps, and refuse wrappers with running statistics."""
     observations: Literal["all", "positions_velocities"] = "all"

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 from charset_normalizer import from_bytes
 
-from mbpo_tf.errors import InputError
+from mbpo_tf.core.errors import InputError
 
 MAX_FILE_BYTES = 256 * 1024
 MAX_VALUES = 10_000

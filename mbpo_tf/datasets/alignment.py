@@ -6,10 +6,10 @@ A row that holds only the observation after a step gets the mark `final`.
 import numpy as np
 
 from mbpo_tf.config.dataset_section import RowMeaning
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.datasets.dataset import ENDINGS, Log
 from mbpo_tf.datasets.fields import OPTIONAL, say_option
 from mbpo_tf.datasets.motion import Motion
-from mbpo_tf.errors import InputError
 
 # The fields that a convention stores with the observation that they led to, a row after the one that they came from.
 _LATE_FIELDS = {"rlds": (), "dreamer": ("actions", "rewards", *OPTIONAL), "dreamer3": ("rewards",)}

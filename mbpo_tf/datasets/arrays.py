@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.storage import atomic_write, check_version
 from mbpo_tf.datasets import fields as schema
 from mbpo_tf.datasets.dataset import Log, Origin
 from mbpo_tf.datasets.gathering import UNSET_IN_BARE_ROWS, drop_unfilled, gather
 from mbpo_tf.datasets.motion import gaps
 from mbpo_tf.datasets.titles import CLUES, PUBLISHED, Titles, meaning, titles_of_fields
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.errors import InputError
-from mbpo_tf.storage import atomic_write, check_version
 
 DATASET_VERSION = 1
 VERSION_KEY = "metadata/mbpo_tf_format_version"

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.datasets.fields import FLAGS, OPTIONAL
-from mbpo_tf.errors import InputError
 
 _LARGEST = float(np.finfo(np.float32).max)
 _FLAG_WORDS = {

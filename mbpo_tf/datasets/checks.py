@@ -6,12 +6,12 @@ import numpy as np
 
 import static_fns
 from mbpo_tf.config.dataset_section import DatasetConfig, Ending
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.datasets.dataset import Dataset, Log, Origin
 from mbpo_tf.datasets.episodes import EndRules
 from mbpo_tf.datasets.fields import OPTIONAL, first_non_finite, say_option
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
-from mbpo_tf.errors import InputError
 
 # Versions of Ant and of Humanoid start with the same positions and velocities, and differ in the forces after them.
 _WIDTHS_OF_VERSIONS = {27: (105, 111), 45: (348, 376)}

@@ -9,10 +9,10 @@ import gymnasium as gym
 import numpy as np
 
 from mbpo_tf.config.presets import DMC_PREFIX
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.datasets.dataset import Dataset, Origin
-from mbpo_tf.envs.spaces import flatten
+from mbpo_tf.envs.structures import flatten
 from mbpo_tf.envs.task import Task
-from mbpo_tf.errors import InputError
 
 _RESETS = 30
 _EARLY_STEPS = 5

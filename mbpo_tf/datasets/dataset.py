@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from mbpo_tf.config.dataset_section import ActionUnits
+from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.transitions import Batch, Layout
 
 ENDINGS = ("terminals", "timeouts", "dones", "ends")
 

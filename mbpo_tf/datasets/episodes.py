@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from mbpo_tf.config.dataset_section import Ending, RowMeaning
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.datasets.alignment import align
 from mbpo_tf.datasets.dataset import Dataset, Log, as_records
 from mbpo_tf.datasets.fields import FLAGS, OPTIONAL, say_option
 from mbpo_tf.datasets.motion import Motion, distances, gaps
 from mbpo_tf.datasets.ordering import TRUST_ROWS, put_in_order
 from mbpo_tf.datasets.stretches import find_stretches
-from mbpo_tf.errors import InputError
 
 _BLOCK_ROWS = 4096
 _NOTHING_FOLLOWS = "No row is followed by another of its episode. Store next observations, or longer episodes."

@@ -13,10 +13,11 @@ from typing import Any
 import h5py
 import numpy as np
 
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.datasets.dataset import Log, Origin
 from mbpo_tf.datasets.fields import KEYS, OPTIONAL, check_length, check_size, checked, leaving_out
-from mbpo_tf.envs.spaces import Spaces, Structure, flatten
-from mbpo_tf.errors import InputError
+from mbpo_tf.envs.spaces import Spaces
+from mbpo_tf.envs.structures import Structure, flatten
 
 _MAIN_FILE = "main_data.hdf5"
 _METADATA = "metadata.json"

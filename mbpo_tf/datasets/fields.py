@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.datasets.dataset import ENDINGS, Log, Origin
-from mbpo_tf.errors import InputError
 from mbpo_tf.runs.resources import available_memory, gigabytes
 
 OPTIONAL = ("action_log_probs", "data_policy_mean", "data_policy_logvar", "q_target")

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.datasets.clocks import clock_values
 from mbpo_tf.datasets.dataset import ENDINGS, Log, Origin
 from mbpo_tf.datasets.fields import OPTIONAL, check_length, leaving_out
 from mbpo_tf.datasets.titles import CLUES, Titles, part_of
-from mbpo_tf.errors import InputError
 
 # What a row that holds only an observation may leave empty.
 UNSET_IN_BARE_ROWS = ("actions", "rewards", "discounts", *ENDINGS)

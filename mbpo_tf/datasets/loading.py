@@ -20,6 +20,9 @@ import numpy as np
 
 from mbpo_tf.config.dataset_section import ActionUnits, DatasetConfig, Ending, RowMeaning
 from mbpo_tf.config.loading import load_config
+from mbpo_tf.core.errors import InputError, one_line
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Layout
 from mbpo_tf.datasets import arrays, checks, episodic
 from mbpo_tf.datasets.columns import in_order_of
 from mbpo_tf.datasets.dataset import Dataset, Log, Origin, as_records, with_last_steps
@@ -30,11 +33,8 @@ from mbpo_tf.datasets.motion import gaps
 from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
-from mbpo_tf.errors import InputError, one_line
 from mbpo_tf.runs.checkpoints import read_checkpoint, read_real_pool
 from mbpo_tf.runs.folder import RunFolder
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import Layout
 
 logger = logging.getLogger(__name__)
 

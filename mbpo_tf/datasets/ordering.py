@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.datasets.clocks import LATE, period_of
 from mbpo_tf.datasets.dataset import Log
 from mbpo_tf.datasets.fields import OPTIONAL, say_option
 from mbpo_tf.datasets.motion import Motion, gaps
-from mbpo_tf.errors import InputError
 
 TRUST_ROWS = f"If each row does follow the one above it, {say_option('rows', 'steps')}."
 _MOST_ENVIRONMENTS = 256

@@ -9,6 +9,10 @@ import numpy as np
 from mbpo_tf.buffers import FACTS
 from mbpo_tf.config.readers import is_read
 from mbpo_tf.config.schema import Config
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.seeding import Stream, generator
+from mbpo_tf.core.storage import ArchiveFormat
+from mbpo_tf.core.transitions import Layout
 from mbpo_tf.datasets.dataset import Dataset, pool_rows
 from mbpo_tf.datasets.fields import first_non_finite
 from mbpo_tf.datasets.loading import Source, read_dataset, source_name, spaces_of, warn_of_notes
@@ -16,14 +20,11 @@ from mbpo_tf.envs.history import stack_transitions
 from mbpo_tf.envs.rules import choose_objective, relabelled
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
-from mbpo_tf.errors import InputError
-from mbpo_tf.seeding import Stream, generator
-from mbpo_tf.storage import ArchiveFormat
-from mbpo_tf.transitions import Layout
+from mbpo_tf.runs.migrations import upgrade_training_data
 
 USUAL_HOLDOUT = 0.05
 MAX_USUAL_HOLDOUT = 5000
-TRAINING_DATA_FILE = ArchiveFormat("training data", version=1)
+TRAINING_DATA_FILE = ArchiveFormat("training data", version=2, upgrade=upgrade_training_data)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.datasets.clocks import LATE, period_of
 from mbpo_tf.datasets.dataset import Log
 from mbpo_tf.datasets.motion import Motion, distances
 from mbpo_tf.datasets.ordering import TRUST_ROWS
-from mbpo_tf.errors import InputError
 
 
 def find_stretches(log: Log) -> None:

@@ -20,12 +20,12 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from mbpo_tf.config.yaml_text import decode_text
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.datasets import fields as schema
 from mbpo_tf.datasets.cells import Where, decimal_mark, missing, read_clue, read_column
 from mbpo_tf.datasets.dataset import Log, Origin
 from mbpo_tf.datasets.gathering import UNSET_IN_BARE_ROWS, drop_unfilled, gather
 from mbpo_tf.datasets.titles import CLUES, Titles, meaning, titles_of_fields
-from mbpo_tf.errors import InputError
 
 MAX_TITLE_LINES = 50
 _BLOCK_BYTES = 2**22  # also the longest that a row may be

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.datasets.fields import KEYS, VECTORS
-from mbpo_tf.errors import InputError
 
 # Each field's titles, in the order of their numbers.
 Titles = dict[str, list[str]]

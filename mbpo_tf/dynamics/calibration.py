@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from mbpo_tf.errors import NonFiniteError
+from mbpo_tf.core.errors import NonFiniteError
+from mbpo_tf.core.seeding import Stream
 from mbpo_tf.nn import losses
 from mbpo_tf.nn.backend import Tensor, keras, tf
 from mbpo_tf.nn.layers import MLP, new_weight
 from mbpo_tf.nn.small_network import STEPS_PER_FIT, SmallNetwork
-from mbpo_tf.seeding import Stream
 
 # One refit period is a few episodes at most, so its error is noisy. This much of the old estimate is kept.
 SMOOTHING = 0.8

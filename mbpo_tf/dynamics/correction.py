@@ -11,13 +11,13 @@ d, since a refund for the model's false endings would also be paid to a policy t
 at most a typical reward.
 """
 
+from mbpo_tf.core.seeding import Stream
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.nn import weights
 from mbpo_tf.nn.backend import Tensor, tf
 from mbpo_tf.nn.layers import Standardizer
 from mbpo_tf.nn.small_network import SmallNetwork
-from mbpo_tf.seeding import Stream
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import Batch, Layout
 
 LEARNING_RATE = 1e-3
 # The scales of the inputs and of δ follow about the last 500 batches.

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from mbpo_tf.config.model_sections import RolloutConfig
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.dynamics.correction import Correction
 from mbpo_tf.dynamics.ruled_model import RuledModel
 from mbpo_tf.nn.backend import Tensor, tf
 from mbpo_tf.nn.distributions import Noise
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import Batch, Layout
 
 
 class DifferentiableModel:

@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
+from mbpo_tf.core.errors import NonFiniteError
+from mbpo_tf.core.seeding import Stream, generator
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.envs.rules import Rule
-from mbpo_tf.errors import NonFiniteError
 from mbpo_tf.nn import weights
 from mbpo_tf.nn.backend import Tensor, tf
 from mbpo_tf.nn.layers import MLP, Standardizer
 from mbpo_tf.nn.small_network import STEPS_PER_FIT, SmallNetwork, transition_inputs
-from mbpo_tf.seeding import Stream, generator
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import Batch, Layout
 
 LEARNING_RATE = 5e-3
 EXAMPLES_PER_BATCH = 128

@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mbpo_tf.buffers import ReplayBuffer
-from mbpo_tf.dynamics.files import SavedModel
+from mbpo_tf.core.errors import InputError, check_count
+from mbpo_tf.core.storage import make_folder
 from mbpo_tf.dynamics.imagined_envs import Episodes, ImaginedEnv, ImaginedVectorEnv
+from mbpo_tf.dynamics.io.files import SavedModel
+from mbpo_tf.dynamics.io.sources import is_imported
 from mbpo_tf.dynamics.model_env import ModelEnv
-from mbpo_tf.dynamics.sources import is_imported
 from mbpo_tf.dynamics.trajectories import Trajectories, follow
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.errors import InputError, check_count
 from mbpo_tf.policies.evaluation import STEPS_WITHOUT_TIME_LIMIT
-from mbpo_tf.storage import make_folder
 
 if TYPE_CHECKING:
     from mbpo_tf.dynamics.ensemble import Ensemble

@@ -7,13 +7,13 @@ at all. This network gives a transition's reward in both cases, and the chance o
 import numpy as np
 
 from mbpo_tf.buffers import ReplayBuffer
+from mbpo_tf.core.seeding import Stream, generator
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.nn import weights
 from mbpo_tf.nn.backend import Tensor, tf
 from mbpo_tf.nn.layers import MLP, Standardizer
 from mbpo_tf.nn.small_network import SmallNetwork, stratified_batches, transition_inputs
-from mbpo_tf.seeding import Stream, generator
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import Batch, Layout
 
 LEARNING_RATE = 5e-3
 # Of a batch: the steps that go on, and the terminals.

@@ -10,16 +10,16 @@ from typing import Self
 
 import numpy as np
 
+from mbpo_tf.core.seeding import Stream, generator
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import STANDARDISED_LIMIT, Batch
 from mbpo_tf.dynamics.calibration import Calibration, HeldOut
-from mbpo_tf.dynamics.files import EnsembleShape
+from mbpo_tf.dynamics.io.files import EnsembleShape
 from mbpo_tf.dynamics.model_env import Sample, within_range
 from mbpo_tf.envs.history import outcome_with_past, with_past
 from mbpo_tf.nn import losses, weights
 from mbpo_tf.nn.backend import Tensor, compiled, in_blocks, keras, tf
 from mbpo_tf.nn.layers import MLP, Standardizer, new_weight, truncated_normal
-from mbpo_tf.seeding import Stream, generator
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import STANDARDISED_LIMIT, Batch
 
 
 class VarianceBounds(keras.Layer):

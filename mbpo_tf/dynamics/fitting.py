@@ -10,17 +10,17 @@ import numpy as np
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import ModelConfig
 from mbpo_tf.config.schedule import HANDOVER_STEPS, refits_worth
+from mbpo_tf.core.errors import NonFiniteError
+from mbpo_tf.core.seeding import Stream, generator
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Layout
 from mbpo_tf.dynamics.calibration import known_mean
 from mbpo_tf.dynamics.ensemble import Ensemble
-from mbpo_tf.dynamics.files import EnsembleShape, SavedModel
+from mbpo_tf.dynamics.io.files import EnsembleShape, SavedModel
 from mbpo_tf.dynamics.splits import Split
-from mbpo_tf.errors import NonFiniteError
 from mbpo_tf.nn import losses, weights
 from mbpo_tf.nn.backend import Tensor, compiled, tf
 from mbpo_tf.nn.optimizer import Optimizer
-from mbpo_tf.seeding import Stream, generator
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import Layout
 
 STEPS_PER_CALL = 16
 # Of a target's size. Below it, a std is only float32's rounding, as of a clock's steady tick.

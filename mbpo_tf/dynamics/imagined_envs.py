@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike
 
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.dynamics.model_env import ModelEnv, ModelStep
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.errors import InputError
 
 # A simulator's reset costs as much as dozens of imagined steps, so a vector environment reuses so many.
 VECTOR_STARTS = 4096

@@ -5,15 +5,15 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import expit, ndtr
 
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import STANDARDISED_LIMIT
 from mbpo_tf.dynamics.calibration import calibrated
-from mbpo_tf.dynamics.files import EnsembleShape
+from mbpo_tf.dynamics.io.files import EnsembleShape
 from mbpo_tf.dynamics.model_env import ModelEnv, Sample, within_range
 from mbpo_tf.dynamics.termination import TerminalModel, as_logits
 from mbpo_tf.envs.history import outcome_with_past
 from mbpo_tf.envs.rules import Rule, never
 from mbpo_tf.policies.actors import clip, forward
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import STANDARDISED_LIMIT
 
 # The hidden layers of so many rows stay in the processor's cache.
 ROWS_AT_ONCE = 256

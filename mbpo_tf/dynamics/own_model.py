@@ -6,17 +6,17 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from mbpo_tf import parts
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.schema import Config
+from mbpo_tf.core import parts
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.seeding import Stream, generator
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Batch, Transitions
 from mbpo_tf.dynamics.model_env import Sample
 from mbpo_tf.envs.history import with_past
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.errors import InputError
 from mbpo_tf.runs.metrics import Metrics, as_metrics
-from mbpo_tf.seeding import Stream, generator
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import Batch, Transitions
 
 logger = logging.getLogger(__name__)
 

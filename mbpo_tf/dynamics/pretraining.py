@@ -17,25 +17,25 @@ from mbpo_tf.config.loading import dotted_overrides, load_config, revise
 from mbpo_tf.config.model_sections import ModelConfig
 from mbpo_tf.config.schedule import refits_worth
 from mbpo_tf.config.schema import Config, EnvConfig
+from mbpo_tf.core.errors import InputError, NonFiniteError, TrainingError
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Layout
+from mbpo_tf.core.trust import with_named
 from mbpo_tf.datasets.dataset import pool_rows
 from mbpo_tf.datasets.loading import Source, check_has_rows, read_dataset, source_name, spaces_of, warn_of_notes
 from mbpo_tf.dynamics.dynamics import Dynamics
-from mbpo_tf.dynamics.files import SavedModel, sample_of
-from mbpo_tf.dynamics.importing import check_against
-from mbpo_tf.dynamics.loading import load_dynamics
-from mbpo_tf.dynamics.sources import check_fit, read_any_model
+from mbpo_tf.dynamics.io.files import SavedModel, sample_of
+from mbpo_tf.dynamics.io.importing import check_against
+from mbpo_tf.dynamics.io.loading import load_dynamics
+from mbpo_tf.dynamics.io.sources import check_fit, read_any_model
 from mbpo_tf.envs.history import stack_transitions
 from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.rules import Rule, Rules, choose_objective, choose_rules, relabelled
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
-from mbpo_tf.errors import InputError, NonFiniteError, TrainingError
 from mbpo_tf.runs.checkpoints import read_checkpoint, read_real_pool
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.resources import check_memory, default_threads, memory_need
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import Layout
-from mbpo_tf.trust import with_named
 
 # A run's limits suit one refit among hundreds; a single fit goes on until early stopping ends it.
 _ONE_WHOLE_FIT = {key: ModelConfig.model_fields[key].default for key in ("max_steps", "max_seconds", "patience")}

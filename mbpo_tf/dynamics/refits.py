@@ -11,20 +11,20 @@ import numpy as np
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import RolloutConfig
 from mbpo_tf.config.schema import Config
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.dynamics.calibration import SMOOTHING
 from mbpo_tf.dynamics.differentiable import DifferentiableModel
 from mbpo_tf.dynamics.dynamics import Dynamics
 from mbpo_tf.dynamics.ensemble import Ensemble
-from mbpo_tf.dynamics.files import SavedModel, sample_of
 from mbpo_tf.dynamics.fitting import EnsembleTrainer
-from mbpo_tf.dynamics.importing import check_against
+from mbpo_tf.dynamics.io.files import SavedModel, sample_of
+from mbpo_tf.dynamics.io.importing import check_against
 from mbpo_tf.dynamics.own_model import OwnModel
 from mbpo_tf.dynamics.ruled_model import RuledModel
 from mbpo_tf.envs.rules import Rules
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.runs.metrics import Metrics
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import Batch, Layout
 
 logger = logging.getLogger(__name__)
 

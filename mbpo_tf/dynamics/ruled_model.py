@@ -5,14 +5,14 @@ from functools import partial
 from typing import Any
 
 from mbpo_tf.buffers import ReplayBuffer
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.dynamics.distilled_rules import DistilledRule
 from mbpo_tf.dynamics.ending_rewards import EndingRewards, has_large_endings
 from mbpo_tf.dynamics.model_env import ModelEnv
 from mbpo_tf.dynamics.termination import TerminalModel
 from mbpo_tf.envs.rules import Rules, audit, never
 from mbpo_tf.runs.metrics import Metrics
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import Batch, Layout
 
 logger = logging.getLogger(__name__)
 

@@ -6,15 +6,15 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from mbpo_tf.dynamics.importing import check_against
-from mbpo_tf.dynamics.loading import Pretrained
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.seeding import Stream, generator, integer_seed
+from mbpo_tf.core.storage import make_folder, save_figure, write_text
+from mbpo_tf.dynamics.io.importing import check_against
+from mbpo_tf.dynamics.io.loading import Pretrained
 from mbpo_tf.envs.collector import collect
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.errors import InputError
 from mbpo_tf.policies.actors import Actor
 from mbpo_tf.policies.policy import read_policy
-from mbpo_tf.seeding import Stream, generator, integer_seed
-from mbpo_tf.storage import make_folder, save_figure, write_text
 
 logger = logging.getLogger(__name__)
 

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from mbpo_tf.buffers import ReplayBuffer
+from mbpo_tf.core.seeding import Stream, generator
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Layout
 from mbpo_tf.envs.rules import FEWEST_WRONG_FLAGS, FlagCounts
 from mbpo_tf.nn import weights
 from mbpo_tf.nn.backend import Tensor, compiled, in_blocks, tf
 from mbpo_tf.nn.layers import MLP, Standardizer
 from mbpo_tf.nn.small_network import SmallNetwork, stratified_batches
-from mbpo_tf.seeding import Stream, generator
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import Layout
 
 LEARNING_RATE = 5e-3
 # Of a batch: terminals, the steps just before them, which show where the boundary lies, and the others.

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from mbpo_tf.core.errors import NonFiniteError
+from mbpo_tf.core.seeding import Stream, generator, integer_seed
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Batch, Layout, Transition
 from mbpo_tf.envs.task import Task
-from mbpo_tf.errors import NonFiniteError
-from mbpo_tf.seeding import Stream, generator, integer_seed
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import Batch, Layout, Transition
 
 logger = logging.getLogger(__name__)
 
@@ -80,6 +80,6 @@ def real_steps(task: Task, actor: Any, seed: int) -> Iterator[np.ndarray]:
         action = actor.act(obs, rng) if actor else spaces.random_action(rng)
         if not np.isfinite(action).all():
             raise NonFiniteError("the policy's action")
-        _, _, reward, next_obs, terminated, truncated = collector.step(action)
+        _, _, reward, next_obs, terminated, truncated, *_ = collector.step(action)
         yield layout.pack(Batch(obs, action, reward, next_obs, terminated, truncated and not terminated))[0]
         episodes += terminated or truncated

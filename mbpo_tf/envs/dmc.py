@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 
 from mbpo_tf.config.presets import DMC_PREFIX
-from mbpo_tf.errors import InputError, did_you_mean, require_extra
+from mbpo_tf.core.errors import InputError, did_you_mean, require_extra
 
 
 def register(env_id: str, renders: bool) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.transitions import Layout
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.errors import InputError
-from mbpo_tf.transitions import Layout
 
 Concat = Callable[..., Any]
 

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 from mbpo_tf.config.schema import Config
+from mbpo_tf.core.errors import InputError, one_line
 from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.task import EnvironmentFault, Task
 from mbpo_tf.envs.vector import VectorTask
 from mbpo_tf.envs.wrappers import refuse_running_statistics
-from mbpo_tf.errors import InputError, one_line
 
 _IF_ONLY_ONE = "If there can be only one, as with a real machine, set env.physical=true."
 

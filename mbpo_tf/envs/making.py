@@ -12,12 +12,12 @@ import gymnasium as gym
 
 from mbpo_tf.config.presets import DMC_PREFIX
 from mbpo_tf.config.schema import EnvConfig
+from mbpo_tf.core.errors import InputError, did_you_mean, nearest, one_line
+from mbpo_tf.core.parts import import_user_module
 from mbpo_tf.envs import dmc
 from mbpo_tf.envs.task import EnvironmentFault, Task
 from mbpo_tf.envs.vector import VectorTask
 from mbpo_tf.envs.wrappers import wrap
-from mbpo_tf.errors import InputError, did_you_mean, nearest, one_line
-from mbpo_tf.parts import import_user_module
 
 logger = logging.getLogger(__name__)
 

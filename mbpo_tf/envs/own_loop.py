@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.envs.history import History
-from mbpo_tf.errors import InputError
 
 # A change this many times the largest inside any episode is taken for a reset's.
 JUMP = 2

@@ -7,11 +7,11 @@ import numpy as np
 
 import static_fns
 from mbpo_tf.config.schema import EnvConfig
+from mbpo_tf.core.errors import InputError, one_line
+from mbpo_tf.core.parts import resolve
+from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
-from mbpo_tf.errors import InputError, one_line
-from mbpo_tf.parts import resolve
-from mbpo_tf.transitions import Batch, Layout
 
 # (obs [B, S], action [B, A] in [-1, 1], next_obs [B, S]) -> a flag or a reward per row [B]
 Rule = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]

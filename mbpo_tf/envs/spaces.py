@@ -1,20 +1,17 @@
 """The edge between an environment's units and the library's. Saved with every policy and model."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Space, Tuple
-from numpy.typing import ArrayLike
 
-from mbpo_tf.errors import InputError
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import frame_size
-
-# JSON: {"parts": [[key or index, Structure], ...]}, or a leaf {"shape": [...]} that may have "sizes" and "starts".
-Structure = dict[str, Any]
+from mbpo_tf.core.choices import Choices, chosen
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import frame_size
+from mbpo_tf.envs.structures import Structure, flat_mask, flatten, names_of, one_hot_groups, unflatten
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +29,8 @@ class Spaces:
     """How to flatten the environment's observations."""
     history: int = 1
     action_repeat: int = 1
+    action_structure: Structure | None = None
+    """Of any action space but a Box of floats. Each choice is one-hot, in columns whose bounds are ±1."""
 
     @property
     def frame_dim(self) -> int:
@@ -48,7 +47,7 @@ class Spaces:
     def names(self) -> list[str]:
         """Of the environment's flattened observations, such as `velocity[2]` in a Dict, or `observation 2`."""
         if self.structure and self.has_names:
-            return _names(self.structure, "")
+            return names_of(self.structure)
         return [f"observation {index}" for index in range(self.full_obs_dim)]
 
     @property
@@ -96,17 +95,32 @@ class Spaces:
     def has_bounds_of(self, other: "Spaces") -> bool:
         """For two with the same number of actions."""
         ours, theirs = (np.append(each.action_low, each.action_high) for each in (self, other))
-        return bool(np.allclose(ours, theirs))
+        return bool(np.allclose(ours, theirs)) and self.choices == other.choices
 
-    def random_action(self, rng: np.random.Generator) -> np.ndarray:
-        return rng.uniform(-1, 1, self.act_dim).astype(np.float32)
+    @cached_property
+    def choices(self) -> Choices:
+        """The one-hot groups among the actions."""
+        return one_hot_groups(self.action_structure)
 
-    def to_env_action(self, action: np.ndarray) -> np.ndarray:
-        scaled = self.action_centre + self.action_radius * action.reshape(*action.shape[:-1], *self.action_low.shape)
-        return np.clip(scaled, self.action_low, self.action_high).astype(self.action_low.dtype)
+    def random_action(self, rng: np.random.Generator, allowed: np.ndarray | None = None) -> np.ndarray:
+        return chosen(rng.uniform(-1, 1, self.act_dim).astype(np.float32), self.choices, allowed)
+
+    def allowed(self, mask: Any) -> np.ndarray | None:
+        """An `action_mask`, as bool [..., A]."""
+        if mask is None or not (self.action_structure and self.choices):
+            return None
+        return flat_mask(mask, self.action_structure, self.choices, self.act_dim)
+
+    def to_env_action(self, action: np.ndarray) -> Any:
+        """One action or a batch, in the space's own types."""
+        flat = self.to_flat_env_action(action)
+        if self.action_structure:
+            return unflatten(self.action_structure, flat)
+        return flat.reshape(*action.shape[:-1], *self.action_low.shape)
 
     def to_flat_env_action(self, actions: np.ndarray) -> np.ndarray:
-        return self.to_env_action(actions).reshape(actions.shape)
+        low, high = self.action_low.ravel(), self.action_high.ravel()
+        return np.clip(self.action_centre.ravel() + self.action_radius.ravel() * actions, low, high).astype(low.dtype)
 
     def as_gymnasium(self) -> dict[str, gym.spaces.Box]:
         """The flat `observation_space` and `action_space` that a user's own part works in."""
@@ -116,55 +130,22 @@ class Spaces:
             "action_space": gym.spaces.Box(low, high, dtype=low.dtype.type),
         }
 
-    def from_env_action(self, action: ArrayLike) -> np.ndarray:
+    def from_env_action(self, action: Any) -> np.ndarray:
+        """One action or a batch, as the environment takes it, or with its choices one-hot already."""
+        is_flat = isinstance(action, np.ndarray) and action.dtype.kind == "f" and action.shape[-1:] == (self.act_dim,)
+        structure = None if is_flat else self.action_structure
         try:
-            flat = flatten({"shape": self.action_low.shape}, action)
-        except ValueError as error:
+            flat = flatten(structure or {"shape": self.action_low.shape}, action)
+            if any((flat[..., start:stop].sum(axis=-1) != 1).any() for start, stop in self.choices):
+                raise ValueError("it is not among the choices")
+        except (LookupError, TypeError, ValueError) as error:
             raise InputError(f"The action does not fit the task ({error}). Give one action, or a batch.") from None
         radius = self.action_radius.ravel()
         return ((flat - self.action_centre.ravel()) / np.where(radius > 0, radius, 1)).astype(np.float32)
 
     def state(self) -> State:
-        unused = [name for name in ("history", "action_repeat") if getattr(self, name) == 1]
-        return {name: value for name, value in vars(self).items() if name not in unused}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         return cls(**state)
-
-
-def describe(space: Space) -> Structure:
-    """How to flatten an observation in gymnasium's order, in a form that can be saved."""
-    if isinstance(space, Dict | Tuple):
-        parts = space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces)
-        return {"parts": [[key, describe(part)] for key, part in parts]}
-    leaf: Structure = {"shape": list(space.shape or ())}
-    if isinstance(space, Discrete | MultiDiscrete):
-        sizes = space.n if isinstance(space, Discrete) else space.nvec
-        leaf |= {"sizes": np.ravel(sizes).tolist(), "starts": np.ravel(space.start).tolist()}
-    return leaf
-
-
-def _names(structure: Structure, path: str) -> list[str]:
-    if "parts" in structure:
-        return [
-            name for key, part in structure["parts"] for name in _names(part, f"{path}/{key}" if path else str(key))
-        ]
-    size = sum(structure["sizes"]) if "sizes" in structure else math.prod(structure["shape"])
-    return [path] if size == 1 else [f"{path}[{index}]" for index in range(size)]
-
-
-def flatten(structure: Structure, obs: Any) -> np.ndarray:
-    """One observation or a batch of them -> [..., size]. Discrete values become one-hot."""
-    if "parts" in structure:
-        return np.concatenate([flatten(part, obs[key]) for key, part in structure["parts"]], axis=-1)
-    array, shape = np.asarray(obs, dtype=np.float32), tuple(structure["shape"])
-    batch_axes = array.ndim - len(shape)
-    if batch_axes not in (0, 1) or array.shape[batch_axes:] != shape:
-        raise ValueError(f"an array of shape {array.shape} where {shape} belongs")
-    flat = array.reshape(*array.shape[:batch_axes], math.prod(shape))
-    if "sizes" not in structure:
-        return flat
-    columns = zip(np.moveaxis(flat, -1, 0), structure["sizes"], structure["starts"], strict=True)
-    one_hots = [column[..., None] == start + np.arange(size) for column, size, start in columns]
-    return np.concatenate(one_hots, axis=-1, dtype=np.float32)

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Dict, Space, Tuple
+from gymnasium.spaces import Box, Space
 
 from mbpo_tf.config.presets import DMC_PREFIX
+from mbpo_tf.core.errors import InputError, TrainingError, one_line
 from mbpo_tf.envs.history import History
-from mbpo_tf.envs.spaces import Spaces, describe
-from mbpo_tf.errors import InputError, TrainingError, one_line
+from mbpo_tf.envs.spaces import Spaces
+from mbpo_tf.envs.structures import action_columns, describe, leaves
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ class Task:
         self.name = env.spec.id if env.spec else type(env.unwrapped).__name__
         self._time_limit = self.most_steps = time_limit_of(env)
         """No episode is longer than `most_steps`, even if a wrapper's pace varies."""
-        actions = _checked_actions(self.name, env.action_space)
+        low, high, actions = action_columns(self.name, env.action_space)
         size = _checked_observation_size(self.name, env.observation_space)
         kept = size if observations == "all" else self.positions_and_velocities
         if kept is None:
@@ -57,7 +58,7 @@ class Task:
                 "env.observations=positions_velocities needs the unchanged observations of a MuJoCo locomotion task, "
                 f"which {self.name} does not give. Set env.observations=all."
             )
-        self.spaces = Spaces(size, kept, actions.low, actions.high, describe(env.observation_space))
+        self.spaces = Spaces(size, kept, low, high, describe(env.observation_space), action_structure=actions)
 
     @property
     def positions_and_velocities(self) -> int | None:
@@ -197,28 +198,8 @@ def time_limit_of(env: gym.Env) -> int | None:
     return limit
 
 
-def _checked_actions(name: str, space: Space) -> Box:
-    if not isinstance(space, Box) or not np.issubdtype(space.low.dtype, np.floating):
-        raise InputError(
-            f"{name} has discrete or composite actions ({type(space).__name__}), and these algorithms need "
-            "continuous ones. Choose a task whose actions are a Box of floats, such as Pendulum-v1."
-        )
-    # Some tasks spell "unbounded" as the largest float.
-    if not space.is_bounded() or max(abs(space.low).max(), abs(space.high).max()) > 1e30:
-        raise InputError(f"{name} has unbounded actions. Give its action Box a finite low and high.")
-    return space
-
-
-def _leaves(space: Space) -> Iterator[Space]:
-    if isinstance(space, Dict | Tuple):
-        for part in space.spaces.values() if isinstance(space, Dict) else space.spaces:
-            yield from _leaves(part)
-    else:
-        yield space
-
-
 def _checked_observation_size(name: str, space: Space) -> int:
-    for leaf in _leaves(space):
+    for leaf in leaves(space):
         if isinstance(leaf, Box) and (len(leaf.shape) > 2 or (len(leaf.shape) == 2 and leaf.dtype == np.uint8)):
             raise InputError(
                 f"{name} has image observations of shape {leaf.shape}, and the networks need a state vector. "

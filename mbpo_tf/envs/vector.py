@@ -10,10 +10,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import iterate
 
+from mbpo_tf.core.seeding import Stream, integer_seed
+from mbpo_tf.core.transitions import Transition
 from mbpo_tf.envs.history import History
 from mbpo_tf.envs.task import EnvironmentFault, Outcome, Task, UnnamedTask, time_limit_of, wrappers_of
-from mbpo_tf.seeding import Stream, integer_seed
-from mbpo_tf.transitions import Transition
 
 
 class VectorTask(Task):
@@ -105,7 +105,9 @@ class VectorCollector:
         while not self._waiting:
             observations = task.observations
             actions = np.array([explore(obs, copy) for copy, obs in enumerate(observations)])
-            for copy, (next_obs, reward, *flags) in task.step_all(actions).items():
+            for copy, outcome in task.step_all(actions).items():
                 action = task.spaces.to_env_action(actions[copy])
-                self._waiting.append((copy, Transition(observations[copy], action, reward, next_obs, *flags)))
+                self._waiting.append(
+                    (copy, Transition(observations[copy], action, outcome.reward, outcome.obs, *outcome[2:]))
+                )
         return self._waiting.popleft()

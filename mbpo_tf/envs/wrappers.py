@@ -7,9 +7,9 @@ import gymnasium as gym
 import numpy as np
 
 from mbpo_tf.config.schema import PartConfig
+from mbpo_tf.core.errors import InputError, one_line
+from mbpo_tf.core.parts import resolve
 from mbpo_tf.envs.task import Task
-from mbpo_tf.errors import InputError, one_line
-from mbpo_tf.parts import resolve
 
 
 def wrap(env: gym.Env, wrappers: Iterable[PartConfig]) -> gym.Env:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from mbpo_tf.errors import InputError
+from mbpo_tf.core.errors import InputError
 
 
 @contextmanager

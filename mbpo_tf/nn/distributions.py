@@ -4,8 +4,8 @@ import math
 import zlib
 from collections.abc import Sequence
 
+from mbpo_tf.core.seeding import Stream, integer_seed
 from mbpo_tf.nn.backend import Tensor, silenced, tf
-from mbpo_tf.seeding import Stream, integer_seed
 
 with silenced():
     from tensorflow_probability import distributions

@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from mbpo_tf.core.transitions import LAYER_NORM_EPSILON, STANDARDISED_LIMIT, mean_and_std
 from mbpo_tf.nn.backend import Tensor, keras, tf
-from mbpo_tf.transitions import LAYER_NORM_EPSILON, STANDARDISED_LIMIT, mean_and_std
 
 # (rng, shape [..., fan_in, fan_out]) -> weights
 Initializer = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]

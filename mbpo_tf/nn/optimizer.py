@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from mbpo_tf.config.algorithm_sections import OptimizerConfig
+from mbpo_tf.core.storage import State
 from mbpo_tf.nn.backend import Tensor, keras, tf
 from mbpo_tf.nn.layers import new_weight
-from mbpo_tf.storage import State
 
 _PLAIN_ADAM = OptimizerConfig()
 # What an optimiser keeps for each weight: the stored name, and the ending of Keras's name for it.

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from mbpo_tf.core.seeding import Stream, generator
+from mbpo_tf.core.transitions import SMALL_HIDDEN
 from mbpo_tf.nn.backend import Tensor, compiled, tf
 from mbpo_tf.nn.layers import MLP, swish
 from mbpo_tf.nn.optimizer import Optimizer
-from mbpo_tf.seeding import Stream, generator
-from mbpo_tf.transitions import SMALL_HIDDEN
 
 STEPS_PER_FIT = 200
 # A first fit starts from nothing, and the agent is about to rely on it.

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from mbpo_tf.core.storage import State
 from mbpo_tf.nn.backend import keras, tf
-from mbpo_tf.storage import State
 
 
 def variables_of(part: Any) -> list[Any]:

@@ -11,8 +11,8 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from mbpo_tf.config.algorithm_sections import ExploreConfig
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import LAYER_NORM_EPSILON
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import LAYER_NORM_EPSILON
 
 LOG_STD_RANGE = (-20.0, 2.0)
 # How many actions are drawn wherever an algorithm takes the best of several.

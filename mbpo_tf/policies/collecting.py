@@ -10,18 +10,18 @@ from pathlib import Path
 import numpy as np
 
 from mbpo_tf.config.loading import load_config
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.seeding import Stream, integer_seed
+from mbpo_tf.core.storage import State, make_folder
+from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.datasets.arrays import write_dataset
 from mbpo_tf.envs.collector import real_steps
 from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
-from mbpo_tf.errors import InputError
 from mbpo_tf.policies.actors import Actor, Normals, TanhGaussianActor, tanh_gaussian_log_prob
 from mbpo_tf.policies.policy import choose_env, policy_spaces, read_policy
 from mbpo_tf.runs.resources import available_memory, gigabytes
-from mbpo_tf.seeding import Stream, integer_seed
-from mbpo_tf.storage import State, make_folder
-from mbpo_tf.transitions import Batch, Layout
 
 logger = logging.getLogger(__name__)
 

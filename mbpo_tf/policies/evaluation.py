@@ -5,10 +5,10 @@ from enum import IntEnum
 
 import numpy as np
 
+from mbpo_tf.core.seeding import Stream, integer_seed
 from mbpo_tf.envs.rules import Rule
 from mbpo_tf.envs.task import Task
 from mbpo_tf.policies.actors import Actor
-from mbpo_tf.seeding import Stream, integer_seed
 
 STEPS_WITHOUT_TIME_LIMIT = 1000
 

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mbpo_tf.core.storage import atomic_write
 from mbpo_tf.envs.history import recall, remember
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.policies.actors import Actor, best_of
-from mbpo_tf.storage import atomic_write
 
 ONNX_OPSET, ONNX_IR_VERSION = 17, 8
 # Each by its ONNX name.

@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 
 from mbpo_tf.config.loading import load_config
 from mbpo_tf.config.schema import EnvConfig
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.storage import ArchiveFormat, State
+from mbpo_tf.core.trust import check_trusted, with_named
 from mbpo_tf.envs.history import History
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
-from mbpo_tf.errors import InputError
 from mbpo_tf.policies.actors import Actor, actor_from_state
 from mbpo_tf.runs.folder import RunFolder
-from mbpo_tf.storage import ArchiveFormat, State
-from mbpo_tf.trust import check_trusted, with_named
 
 POLICY_FILE = ArchiveFormat("policy", version=2)
 

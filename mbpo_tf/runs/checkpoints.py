@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mbpo_tf.buffers import ReplayBuffer
-from mbpo_tf.errors import InputError, one_line
-from mbpo_tf.runs.migrations import upgrade_checkpoint
-from mbpo_tf.storage import ArchiveFormat, State, atomic_write
-from mbpo_tf.transitions import Layout
+from mbpo_tf.core.errors import InputError, one_line
+from mbpo_tf.core.storage import ArchiveFormat, State, atomic_write
+from mbpo_tf.core.transitions import Layout
+from mbpo_tf.runs.migrations import upgrade_checkpoint, with_costs
 
 STATE_NAME = "state.npz"
 # Rows go to disk once this much is waiting, so that a stop never has gigabytes to write.
@@ -89,7 +89,7 @@ class BufferFiles:
                 f"The checkpoint needs {path}, which is missing or damaged ({one_line(error)}). "
                 "Copy the whole run folder again."
             ) from error
-        return rows
+        return rows if rows.shape[1] == self._buffer.layout.width else with_costs(rows)
 
 
 class Checkpoints:

@@ -15,9 +15,9 @@ from typing import Any, Self, TextIO
 
 from mbpo_tf.config.loading import load_config
 from mbpo_tf.config.schema import Config
-from mbpo_tf.errors import InputError
-from mbpo_tf.storage import PARTIAL_SUFFIX, check_version, write_text
-from mbpo_tf.trust import EVERYTHING, modules_in, trusting
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.storage import PARTIAL_SUFFIX, check_version, write_text
+from mbpo_tf.core.trust import EVERYTHING, modules_in, trusting
 
 logger = logging.getLogger(__name__)
 

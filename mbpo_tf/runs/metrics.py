@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mbpo_tf.errors import InputError
-from mbpo_tf.storage import State, atomic_write
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.storage import State, atomic_write
 
 Metrics = dict[str, Any]
 

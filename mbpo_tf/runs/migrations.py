@@ -4,13 +4,24 @@ import numpy as np
 
 from mbpo_tf.config.loading import dotted_values, revise, upgraded
 from mbpo_tf.config.schema import Config
-from mbpo_tf.storage import State
+from mbpo_tf.core.storage import State
 
 # Makes a step of a sigmoid.
 _STEEP = 1e6
 
 
+def with_costs(rows: np.ndarray) -> np.ndarray:
+    """Packed transitions of releases 1 and 2 lack the last column."""
+    return np.pad(rows, [(0, 0), (0, 1)])
+
+
+def upgrade_training_data(state: State, version: int) -> State:
+    return state | {name: with_costs(state[name]) for name in ("rows", "holdout")}
+
+
 def upgrade_model(state: State, version: int) -> State:
+    if state.get("sample") is not None:
+        state["sample"] = with_costs(state["sample"])
     _upgrade_ensemble(state["ensemble"])
     _upgrade_terminal_model(state.get("termination"), state["ensemble"]["shape"]["act_dim"])
     return state

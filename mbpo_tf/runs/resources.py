@@ -13,9 +13,9 @@ import psutil
 from mbpo_tf.config.readers import is_read
 from mbpo_tf.config.schedule import UpdateSchedule, largest_model_pool, offline_block
 from mbpo_tf.config.schema import Config
-from mbpo_tf.errors import InputError
-from mbpo_tf.transitions import Layout
-from mbpo_tf.version import __version__
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.transitions import Layout
+from mbpo_tf.core.version import __version__
 
 # The most that has been measured to help; see docs/benchmarks.md.
 MOST_DEFAULT_THREADS = 2

@@ -12,8 +12,8 @@ from mbpo_tf.config.loading import dotted_layer, load_config
 from mbpo_tf.config.presets import CONFIGS
 from mbpo_tf.config.schema import Config
 from mbpo_tf.config.yaml_text import parse_yaml, read_yaml
-from mbpo_tf.errors import InputError, did_you_mean
-from mbpo_tf.trust import Untrusted
+from mbpo_tf.core.errors import InputError, did_you_mean
+from mbpo_tf.core.trust import Untrusted
 
 logger = logging.getLogger(__name__)
 

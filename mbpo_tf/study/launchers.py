@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from mbpo_tf.callbacks.stopping import signal_handlers_kept
-from mbpo_tf.errors import RESUMABLE, InputError, one_line
+from mbpo_tf.core.errors import RESUMABLE, InputError, one_line
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.resources import gigabytes, usable_cores
 

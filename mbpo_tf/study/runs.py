@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from mbpo_tf.config.schema import Config
-from mbpo_tf.errors import InputError
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.metrics import position_of, read_metrics
 

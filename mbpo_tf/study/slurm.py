@@ -18,7 +18,7 @@ from typing import Any
 import submitit
 
 from mbpo_tf.config.loading import parse_override
-from mbpo_tf.errors import InputError, one_line
+from mbpo_tf.core.errors import InputError, one_line
 from mbpo_tf.study.launchers import RETRIES, Job, RunProcess, wait_until_released
 from mbpo_tf.study.runs import read_run
 

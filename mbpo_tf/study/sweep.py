@@ -12,11 +12,11 @@ from typing import NamedTuple
 from mbpo_tf.callbacks.stopping import StopRequest
 from mbpo_tf.config.loading import config_text, dotted_values, revise
 from mbpo_tf.config.schema import INCIDENTAL_KEYS, Config
-from mbpo_tf.errors import InputError
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.storage import write_text
 from mbpo_tf.opening import check_resumable
 from mbpo_tf.plan import make_plan
 from mbpo_tf.runs.folder import RunFolder, exclusive
-from mbpo_tf.storage import write_text
 from mbpo_tf.study.grid import Point, at_point
 from mbpo_tf.study.launchers import Job, Launcher
 from mbpo_tf.study.runs import Run, find_runs, read_run

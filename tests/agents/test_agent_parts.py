@@ -3,16 +3,16 @@
 import numpy as np
 import pytest
 
-from mbpo_tf.agents.bcq import mixed_value
 from mbpo_tf.agents.interface import TD_ERRORS
+from mbpo_tf.agents.offline.bcq import mixed_value
 from mbpo_tf.agents.sac import max_backup_value
 from mbpo_tf.config.algorithm_sections import OptimizerConfig
 from mbpo_tf.config.readers import is_read
+from mbpo_tf.core.storage import named_arrays
 from mbpo_tf.nn.backend import keras, tf
 from mbpo_tf.nn.distributions import action_log_prob
 from mbpo_tf.nn.layers import new_weight
 from mbpo_tf.nn.optimizer import Optimizer
-from mbpo_tf.storage import named_arrays
 from numpy_rl import (
     LAYOUT,
     LONG_STEPS,

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from mbpo_tf.agents.cql_weights import PenaltyWeight, Weighing
+from mbpo_tf.agents.offline.cql_weights import PenaltyWeight, Weighing
 from mbpo_tf.config.algorithm_sections import CqlConfig
 from mbpo_tf.nn.backend import tf
 from numpy_rl import (

@@ -14,7 +14,7 @@ from mbpo_tf.agents.blocks import Critics, GaussianPolicy, as_actor, swish
 from mbpo_tf.agents.building import build_agent
 from mbpo_tf.agents.interface import Updates
 from mbpo_tf.config.schedule import UpdateSchedule
-from mbpo_tf.errors import InputError, NonFiniteError
+from mbpo_tf.core.errors import InputError, NonFiniteError
 from mbpo_tf.nn.backend import compiling, tf
 from numpy_rl import LAYOUT, B, random_rows
 

@@ -7,9 +7,9 @@ import pytest
 
 from helpers import assert_same_arrays, mlp
 from mbpo_tf.agents.interface import Updates
+from mbpo_tf.core.storage import named_arrays
 from mbpo_tf.nn.backend import tf
 from mbpo_tf.nn.distributions import Noise
-from mbpo_tf.storage import named_arrays
 from numpy_rl import LAYOUT, B, Rig, assert_descended, normal, q_values, random_rows, squashed
 
 

@@ -6,8 +6,8 @@ from gymnasium.spaces import Box
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.callbacks.diagnostics import exploration_arrays, q_bias, soft_returns
 from mbpo_tf.config.agent_section import AgentConfig
+from mbpo_tf.core.transitions import Layout
 from mbpo_tf.envs.task import Task
-from mbpo_tf.transitions import Layout
 
 
 class Clock(gym.Env):

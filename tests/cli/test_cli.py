@@ -11,7 +11,7 @@ import yaml
 
 from helpers import ENVIRONMENT, finish, run, start
 from mbpo_tf.cli.arguments import duration
-from mbpo_tf.errors import InputError, readable, require_extra
+from mbpo_tf.core.errors import InputError, readable, require_extra
 
 HOPPER = "--env Hopper-v4 --preset paper"
 

@@ -13,15 +13,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from mbpo_tf import load_dataset
 from mbpo_tf.buffers import ReplayBuffer
+from mbpo_tf.core.transitions import Layout
 from mbpo_tf.datasets.dataset import pool_rows
-from mbpo_tf.dynamics.files import read_model
+from mbpo_tf.dynamics.io.files import read_model
 from mbpo_tf.envs.collector import collect
 from mbpo_tf.envs.making import make_env
 from mbpo_tf.envs.task import Task
 from mbpo_tf.policies.actors import TanhGaussianActor
 from mbpo_tf.policies.policy import save_policy
 from mbpo_tf.runs.checkpoints import Checkpoints
-from mbpo_tf.transitions import Layout
 
 LINE = "toy_tasks:Line-v0"
 

@@ -8,11 +8,12 @@ import static_fns
 from helpers import assert_same_run
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import ModelConfig, RolloutConfig
+from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.dynamics.correction import Correction
 from mbpo_tf.dynamics.differentiable import DifferentiableModel
 from mbpo_tf.dynamics.ensemble import Ensemble
-from mbpo_tf.dynamics.files import EnsembleShape
 from mbpo_tf.dynamics.fitting import EnsembleTrainer, Progress
+from mbpo_tf.dynamics.io.files import EnsembleShape
 from mbpo_tf.dynamics.ruled_model import RuledModel
 from mbpo_tf.dynamics.splits import Split
 from mbpo_tf.envs.making import make_env
@@ -20,7 +21,6 @@ from mbpo_tf.envs.rules import Rules, never
 from mbpo_tf.nn import losses
 from mbpo_tf.nn.backend import tf
 from mbpo_tf.nn.distributions import Noise
-from mbpo_tf.transitions import Batch, Layout
 
 OBS, ACTION = np.split(np.random.default_rng(0).uniform(-1, 1, (7, 3)).astype(np.float32), [2], axis=1)
 

@@ -5,7 +5,7 @@ import pytest
 
 import mbpo_tf
 from mbpo_tf.dynamics.ensemble import Ensemble
-from mbpo_tf.dynamics.files import ACTIVATIONS, EnsembleShape, read_model
+from mbpo_tf.dynamics.io.files import ACTIVATIONS, EnsembleShape, read_model
 from mbpo_tf.dynamics.numpy_model import NumpyEnsemble
 from mbpo_tf.nn.backend import compiling
 

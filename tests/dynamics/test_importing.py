@@ -13,11 +13,11 @@ from scipy.io import savemat
 
 import mbpo_tf
 from helpers import mlp, swish, tiny_config
-from mbpo_tf.dynamics.files import ACTIVATIONS
-from mbpo_tf.dynamics.importing import check_against
-from mbpo_tf.dynamics.sources import find_model, read_any_model
+from mbpo_tf.core.transitions import Batch
+from mbpo_tf.dynamics.io.files import ACTIVATIONS
+from mbpo_tf.dynamics.io.importing import check_against
+from mbpo_tf.dynamics.io.sources import find_model, read_any_model
 from mbpo_tf.plan import OwnParts, make_plan
-from mbpo_tf.transitions import Batch
 
 E, RNG = 3, np.random.default_rng(0)
 

@@ -12,13 +12,13 @@ from gymnasium.utils.env_checker import check_env
 
 import mbpo_tf
 from helpers import assert_same_arrays, assert_same_run, mlp, swish, tiny_config
+from mbpo_tf.core.storage import named_arrays
+from mbpo_tf.core.transitions import Batch
 from mbpo_tf.dynamics.assessment import assess
 from mbpo_tf.dynamics.ensemble import Ensemble
-from mbpo_tf.dynamics.files import MODEL_FILE, read_model
-from mbpo_tf.dynamics.sources import find_model
+from mbpo_tf.dynamics.io.files import MODEL_FILE, read_model
+from mbpo_tf.dynamics.io.sources import find_model
 from mbpo_tf.envs.making import make_env
-from mbpo_tf.storage import named_arrays
-from mbpo_tf.transitions import Batch
 
 RNG = np.random.default_rng(0)
 OBS, ACT = RNG.normal(0, 0.02, (5, 11)) + np.eye(11)[0] * 1.25, RNG.uniform(-1, 1, (5, 3))

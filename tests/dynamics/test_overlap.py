@@ -8,8 +8,8 @@ import pytest
 
 import mbpo_tf
 from helpers import assert_same_run, tiny_config
+from mbpo_tf.core.errors import NonFiniteError, TrainingError
 from mbpo_tf.dynamics.fitting import EnsembleTrainer
-from mbpo_tf.errors import NonFiniteError, TrainingError
 
 SETTINGS = {"warmup_steps": 40, "epoch_length": 25, "model.train_freq": 20, "model.overlap": True}
 

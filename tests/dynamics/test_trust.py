@@ -7,10 +7,10 @@ import mbpo_tf
 from helpers import WithoutUpdates, tiny_config
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import RolloutConfig
+from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.dynamics import refits
 from mbpo_tf.dynamics.model_env import ModelStep
 from mbpo_tf.rollouts import Rollouts
-from mbpo_tf.transitions import Batch, Layout
 
 
 @pytest.mark.parametrize(("error", "ratio"), [(None, 0.5), (1e-4, 0.1), (0.01, 0.1), (0.1, 0.5), (1, 0.9), (5, 0.9)])

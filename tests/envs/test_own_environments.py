@@ -10,13 +10,13 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 import mbpo_tf
 from helpers import WithoutUpdates, tiny_config
 from mbpo_tf.buffers import ReplayBuffer
+from mbpo_tf.core.transitions import Layout
 from mbpo_tf.dynamics.termination import TerminalModel
 from mbpo_tf.envs.collector import collect
 from mbpo_tf.envs.making import make_env
 from mbpo_tf.envs.rules import FlagCounts
-from mbpo_tf.envs.spaces import describe, flatten
+from mbpo_tf.envs.structures import describe, flatten
 from mbpo_tf.envs.task import Task
-from mbpo_tf.transitions import Layout
 
 NESTED = Dict(b=Tuple([Discrete(3, start=-1), Box(0, 1, (2, 3))]), a=MultiDiscrete([2, 4]), c=MultiBinary(2))
 

@@ -4,7 +4,7 @@ from gymnasium.spaces import Box
 
 from helpers import tiny_config
 from mbpo_tf import Learner
-from mbpo_tf.seeding import PinkNoise
+from mbpo_tf.core.seeding import PinkNoise
 
 
 @pytest.fixture(scope="module")

@@ -17,14 +17,14 @@ import mbpo_tf
 import toy_tasks
 from helpers import WithoutUpdates, tiny_config
 from mbpo_tf.config.schema import EnvConfig
+from mbpo_tf.core.transitions import Layout
 from mbpo_tf.dynamics.ensemble import Ensemble
-from mbpo_tf.dynamics.files import EnsembleShape
+from mbpo_tf.dynamics.io.files import EnsembleShape
 from mbpo_tf.envs.collector import collect
 from mbpo_tf.envs.history import History, stack_transitions
 from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.nn.backend import compiling, tf
-from mbpo_tf.transitions import Layout
 
 LINE = "toy_tasks:Line-v0"
 WARM_UP_ONLY = {"algo": "sac", "steps": 30, "eval.episodes": 1, "log.q_bias_every": None}

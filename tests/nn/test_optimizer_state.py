@@ -5,11 +5,11 @@ import pytest
 
 from helpers import assert_same_arrays
 from mbpo_tf.config.algorithm_sections import OptimizerConfig
+from mbpo_tf.core.storage import ArchiveFormat
 from mbpo_tf.nn import weights
 from mbpo_tf.nn.backend import keras, tf
 from mbpo_tf.nn.layers import MLP
 from mbpo_tf.nn.optimizer import Multiplier, Optimizer
-from mbpo_tf.storage import ArchiveFormat
 
 ADAM = {"first_moment": "momentum", "second_moment": "velocity"}
 

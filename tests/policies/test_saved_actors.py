@@ -10,12 +10,12 @@ import pytest
 import mbpo_tf
 from helpers import mlp, swish
 from mbpo_tf.config.algorithm_sections import ExploreConfig
-from mbpo_tf.dynamics.files import SavedModel
-from mbpo_tf.dynamics.importing import assemble
+from mbpo_tf.core.storage import ArchiveFormat
+from mbpo_tf.dynamics.io.files import SavedModel
+from mbpo_tf.dynamics.io.importing import assemble
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.policies.actors import GuidedActor, TanhGaussianActor
 from mbpo_tf.policies.policy import save_policy
-from mbpo_tf.storage import ArchiveFormat
 
 RNG = np.random.default_rng(0)
 OBS = RNG.normal(size=(40, 3)).astype("f")

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 import mbpo_tf
-from mbpo_tf.dynamics.files import read_model
+from mbpo_tf.dynamics.io.files import read_model
 
 FIXTURES = Path(__file__).parent / "fixtures_2"
 # The real step at which each run was stopped, and its last.

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import mbpo_tf
+from mbpo_tf.core.seeding import Stream, integer_seed
 from mbpo_tf.policies.evaluation import Starts
 from mbpo_tf.runs.metrics import position_of
-from mbpo_tf.seeding import Stream, integer_seed
 
 pytestmark = pytest.mark.usefixtures("stored")
 

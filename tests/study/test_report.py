@@ -13,7 +13,7 @@ import pytest
 
 from fake_runs import write_run, write_utd_study
 from mbpo_tf.cli import main
-from mbpo_tf.errors import InputError
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.study.report.canvas import Canvas, FigureOptions, report_look, setting_styles
 from mbpo_tf.study.report.curves import RETURN_FIGURES, draw_curves
 from mbpo_tf.study.report.files import LISTING, replace_report

@@ -5,7 +5,7 @@ import csv
 import pytest
 
 from fake_runs import write_offline_run, write_run
-from mbpo_tf.errors import InputError
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.study.report.canvas import Canvas
 from mbpo_tf.study.report.files import write_report
 from mbpo_tf.study.report.groups import read_study

@@ -12,8 +12,8 @@ from fake_runs import write_run
 from helpers import TESTS
 from mbpo_tf.callbacks.recording import shared_traits
 from mbpo_tf.config.loading import config_text, load_config
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.envs.task import Task
-from mbpo_tf.errors import InputError
 from mbpo_tf.study.report.files import score_arrays
 from mbpo_tf.study.report.groups import read_study
 from mbpo_tf.study.report.scores import aligned

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon
 from matplotlib.ticker import EngFormatter, NullFormatter
 
-from mbpo_tf.errors import InputError, did_you_mean
+from mbpo_tf.core.errors import InputError, did_you_mean
 from mbpo_tf.study.report.canvas import Canvas, FigureOptions, Plot, Style, legend_text, time_unit, wrapped
 from mbpo_tf.study.report.groups import Group, Study
 from mbpo_tf.study.report.scores import HOLDOUT_METRICS, RETURN, TRAINING_RETURN, aligned

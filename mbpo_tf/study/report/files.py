@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from mbpo_tf.errors import InputError, did_you_mean
-from mbpo_tf.storage import atomic_write, write_text
+from mbpo_tf.core.errors import InputError, did_you_mean
+from mbpo_tf.core.storage import atomic_write, write_text
 from mbpo_tf.study.report.canvas import FigureOptions, Plot, report_look, setting_styles
 from mbpo_tf.study.report.curves import DIAGNOSTIC_FIGURES, RETURN_FIGURES, draw_curves, metric_figure
 from mbpo_tf.study.report.groups import Group, Study, Thresholds, comparisons, read_study, relabel

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
-from mbpo_tf.errors import InputError, did_you_mean
+from mbpo_tf.core.errors import InputError, did_you_mean
 from mbpo_tf.study.report.pace import Pace
 from mbpo_tf.study.report.scores import ScoredRun, read_scored_runs
 from mbpo_tf.study.report.settings import Settings, identity, labels, varied_keys

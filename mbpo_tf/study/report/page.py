@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from mbpo_tf.core.version import __version__
 from mbpo_tf.study.report import tables
 from mbpo_tf.study.report.canvas import Plot
 from mbpo_tf.study.report.groups import Study
 from mbpo_tf.study.report.settings import MAX_LABEL_KEYS, printable
 from mbpo_tf.study.report.ship import ShippedSeeds, published_curves
-from mbpo_tf.version import __version__
 
 
 def page(

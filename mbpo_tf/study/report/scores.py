@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mbpo_tf.config.schema import Config
-from mbpo_tf.errors import InputError
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.metrics import position_of
 from mbpo_tf.study.report.settings import Settings, printable, settings_of, with_shared_presets

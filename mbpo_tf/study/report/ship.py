@@ -18,8 +18,8 @@ import numpy as np
 
 from mbpo_tf.config.readers import is_read
 from mbpo_tf.config.schema import Config
-from mbpo_tf.errors import BAD_INPUT, InputError
-from mbpo_tf.storage import write_text
+from mbpo_tf.core.errors import BAD_INPUT, InputError
+from mbpo_tf.core.storage import write_text
 from mbpo_tf.study.report.scores import ScoredRun, read_scored_runs
 from mbpo_tf.study.report.settings import MAX_LABEL_KEYS, identity, printable, settings_of, value_text
 from mbpo_tf.study.report.statistics import MIN_SEEDS

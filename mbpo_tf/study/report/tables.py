@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from mbpo_tf.errors import readable
+from mbpo_tf.core.errors import readable
 from mbpo_tf.study.report.groups import Group, Study, comparisons
 from mbpo_tf.study.report.pace import Pace
 from mbpo_tf.study.report.scores import HOLDOUT_METRICS, TRAINING_RETURN, ScoredRun, last_phase

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from mbpo_tf.config.schema import Config
-from mbpo_tf.errors import readable
+from mbpo_tf.core.errors import readable
 from mbpo_tf.study.report.settings import Settings, printable, recipe, settings_of, value_text
 from mbpo_tf.study.runs import Run
 

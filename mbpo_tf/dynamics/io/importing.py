@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from mbpo_tf.config.yaml_text import decode_text
-from mbpo_tf.dynamics.files import ACTIVATIONS, EnsembleShape, SavedModel, check_ensemble
+from mbpo_tf.core.errors import InputError, one_line
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Batch
+from mbpo_tf.dynamics.io.files import ACTIVATIONS, EnsembleShape, SavedModel, check_ensemble
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.errors import InputError, one_line
-from mbpo_tf.storage import State
-from mbpo_tf.transitions import Batch
 
 logger = logging.getLogger(__name__)
 

@@ -12,19 +12,19 @@ import numpy as np
 
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.schema import EnvConfig
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.transitions import Layout
+from mbpo_tf.core.trust import with_named
 from mbpo_tf.dynamics.dynamics import Dynamics
 from mbpo_tf.dynamics.imagined_envs import Episodes
-from mbpo_tf.dynamics.importing import in_units_of
-from mbpo_tf.dynamics.sources import check_fit, find_model, is_imported, read_any_model
+from mbpo_tf.dynamics.io.importing import in_units_of
+from mbpo_tf.dynamics.io.sources import check_fit, find_model, is_imported, read_any_model
 from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.rules import choose_rules, never
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
-from mbpo_tf.errors import InputError
 from mbpo_tf.policies.evaluation import STEPS_WITHOUT_TIME_LIMIT, step_limit
 from mbpo_tf.policies.policy import choose_env
-from mbpo_tf.transitions import Layout
-from mbpo_tf.trust import with_named
 
 if TYPE_CHECKING:
     from mbpo_tf.dynamics.model_env import ModelEnv

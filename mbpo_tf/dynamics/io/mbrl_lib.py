@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from mbpo_tf.config.yaml_text import read_yaml
-from mbpo_tf.dynamics.files import SavedModel
-from mbpo_tf.dynamics.importing import Choices, activation_name, assemble, importing, settle_choices
+from mbpo_tf.core.errors import InputError, one_line, require_extra
+from mbpo_tf.core.transitions import Batch
+from mbpo_tf.dynamics.io.files import SavedModel
+from mbpo_tf.dynamics.io.importing import Choices, activation_name, assemble, importing, settle_choices
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.errors import InputError, one_line, require_extra
-from mbpo_tf.transitions import Batch
 
 logger = logging.getLogger(__name__)
 

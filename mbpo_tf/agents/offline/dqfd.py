@@ -4,8 +4,8 @@ from typing import Any
 
 from mbpo_tf.agents.blocks import Critics, DeterministicPolicy, squared_distance, stats
 from mbpo_tf.agents.interface import Metrics, Minibatch
+from mbpo_tf.agents.offline.vae import VAE
 from mbpo_tf.agents.setup import AgentSetup
-from mbpo_tf.agents.vae import VAE
 from mbpo_tf.config.algorithm_sections import DqfdConfig, VaeConfig
 from mbpo_tf.nn.backend import Tensor, tf
 from mbpo_tf.nn.losses import same_shape

@@ -5,11 +5,11 @@ import os
 import re
 from pathlib import Path
 
-from mbpo_tf.dynamics.files import SavedModel, read_model
-from mbpo_tf.dynamics.importing import USUAL, activation_name, import_original, in_units_of, spelled
-from mbpo_tf.dynamics.mbrl_lib import import_mbrl_lib
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.dynamics.io.files import SavedModel, read_model
+from mbpo_tf.dynamics.io.importing import USUAL, activation_name, import_original, in_units_of, spelled
+from mbpo_tf.dynamics.io.mbrl_lib import import_mbrl_lib
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.errors import InputError
 from mbpo_tf.runs.folder import RunFolder
 
 logger = logging.getLogger(__name__)

@@ -1,6 +1,8 @@
 """Transitions as users see them, and packed side by side in float32, so that a batch is one gather and one tensor."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,10 @@ class Transition(NamedTuple):
     next_obs: np.ndarray
     terminated: bool
     truncated: bool
+    cost: float = 0.0
+    """By `env.cost`, or else the task's `info["cost"]`."""
+    info: Mapping[str, Any] = MappingProxyType({})
+    """The task's own."""
 
 
 class Episode(NamedTuple):
@@ -25,6 +31,7 @@ class Episode(NamedTuple):
     length: int
     total_reward: float
     terminated: bool
+    total_cost: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +64,7 @@ class Batch(NamedTuple):
     next_obs: Any
     terminal: Any
     timeout: Any
+    cost: Any = 0.0
 
     def target_variances(self) -> np.ndarray:
         """Of [r, s′ − s]. It is 0 where float32 rounding explains all of it, as for a clock's steady tick."""
@@ -73,7 +81,7 @@ class Layout:
 
     @property
     def width(self) -> int:
-        return 2 * self.obs_dim + self.act_dim + 3
+        return 2 * self.obs_dim + self.act_dim + 4
 
     def split(self, rows: Any) -> Batch:
         """Views of the columns of rows [..., width]."""
@@ -82,9 +90,10 @@ class Layout:
             obs=rows[..., : self.obs_dim],
             action=rows[..., self.obs_dim : reward],
             reward=rows[..., reward],
-            next_obs=rows[..., reward + 1 : self.width - 2],
-            terminal=rows[..., self.width - 2],
-            timeout=rows[..., self.width - 1],
+            next_obs=rows[..., reward + 1 : self.width - 3],
+            terminal=rows[..., self.width - 3],
+            timeout=rows[..., self.width - 2],
+            cost=rows[..., self.width - 1],
         )
 
     def pack(self, batch: Batch) -> np.ndarray:

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.trust import with_named
 from mbpo_tf.dynamics.dynamics import Dynamics
-from mbpo_tf.dynamics.loading import Pretrained
-from mbpo_tf.dynamics.sources import find_model, is_imported
+from mbpo_tf.dynamics.io.loading import Pretrained
+from mbpo_tf.dynamics.io.sources import find_model, is_imported
 from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.errors import InputError
 from mbpo_tf.learner import Learner
 from mbpo_tf.planning import Planner
 from mbpo_tf.policies.policy import choose_env, policy_spaces
 from mbpo_tf.policies.scoring import prepare_rendering, score_policy
 from mbpo_tf.runs.folder import RunFolder
-from mbpo_tf.storage import State
-from mbpo_tf.trust import with_named
 
 
 class _PlanningActor:

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from mbpo_tf.errors import InputError, one_line
+from mbpo_tf.core.errors import InputError, one_line
 
 # Nested dicts whose leaves are NumPy arrays or JSON values.
 State = dict[str, Any]

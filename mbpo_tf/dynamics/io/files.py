@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mbpo_tf.buffers import ReplayBuffer
+from mbpo_tf.core.storage import ArchiveFormat, State, named_arrays
+from mbpo_tf.core.transitions import SMALL_HIDDEN, Layout, frame_size
 from mbpo_tf.runs.migrations import upgrade_model
-from mbpo_tf.storage import ArchiveFormat, State, named_arrays
-from mbpo_tf.transitions import SMALL_HIDDEN, Layout, frame_size
 
 MODEL_FILE = ArchiveFormat("dynamics model", version=3, upgrade=upgrade_model)
 SAMPLE_SIZE = 4000

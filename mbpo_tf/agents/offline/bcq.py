@@ -5,8 +5,8 @@ from typing import Any
 
 from mbpo_tf.agents.blocks import Critics, DeterministicPolicy, side_by_side, squared_distance, stats
 from mbpo_tf.agents.interface import Metrics, Minibatch
+from mbpo_tf.agents.offline.vae import LATENT_LIMIT, VAE
 from mbpo_tf.agents.setup import AgentSetup
-from mbpo_tf.agents.vae import LATENT_LIMIT, VAE
 from mbpo_tf.config.algorithm_sections import BcqConfig, VaeConfig
 from mbpo_tf.nn import weights
 from mbpo_tf.nn.backend import Tensor, tf

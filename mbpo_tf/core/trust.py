@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from mbpo_tf.errors import InputError
+from mbpo_tf.core.errors import InputError
 
 # For settings that are only read, or that the user gave in the command that started this process.
 EVERYTHING = "*"
@@ -109,14 +109,14 @@ def _is_users_own(module: str) -> bool:
     file = getattr(sys.modules[module], "__file__", None)
     if file is None:
         return module == "__main__"  # a notebook
-    libraries = Path(__file__).parent, Path(sysconfig.get_path("stdlib"))
+    libraries = Path(__file__).parents[1], Path(sysconfig.get_path("stdlib"))
     is_installed = {"site-packages", "dist-packages"} & set(Path(file).parts)
     return not (is_installed or any(map(Path(file).is_relative_to, libraries)))
 
 
 def _home(reference: str) -> str | None:
     """The module that defines a function or a class. One that is missing is reported by whatever needs it."""
-    from mbpo_tf.parts import resolve  # loads NumPy, which `--help` does without
+    from mbpo_tf.core.parts import resolve  # loads NumPy, which `--help` does without
 
     with suppress(InputError):
         found = resolve(reference, "the file")

@@ -7,13 +7,13 @@ from contextlib import closing
 import numpy as np
 
 from mbpo_tf.config.schema import Config
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.transitions import Batch
 from mbpo_tf.envs.collector import collect
 from mbpo_tf.envs.rules import audit
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
-from mbpo_tf.errors import InputError
 from mbpo_tf.plan import Plan, make_plan
-from mbpo_tf.transitions import Batch
 
 MOST_LINES = 60
 WIDE_SCALE_RATIO = 1000

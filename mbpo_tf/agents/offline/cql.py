@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mbpo_tf.agents.blocks import Critics, GaussianPolicy, stats
-from mbpo_tf.agents.cql_weights import PenaltyWeight, Weighing
 from mbpo_tf.agents.interface import Due, Metrics, Minibatch
+from mbpo_tf.agents.offline.cql_weights import PenaltyWeight, Weighing
 from mbpo_tf.agents.sac import SoftActor
 from mbpo_tf.agents.setup import AgentSetup
 from mbpo_tf.config.algorithm_sections import CqlConfig, ExploreConfig

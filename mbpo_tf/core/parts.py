@@ -8,8 +8,8 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from mbpo_tf.errors import InputError, did_you_mean, one_line
-from mbpo_tf.storage import State, as_json
+from mbpo_tf.core.errors import InputError, did_you_mean, one_line
+from mbpo_tf.core.storage import State, as_json
 
 
 def import_user_module(name: str, key: str) -> ModuleType:

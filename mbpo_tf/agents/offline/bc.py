@@ -3,8 +3,8 @@
 from typing import Any
 
 from mbpo_tf.agents.interface import Metrics, Minibatch
+from mbpo_tf.agents.offline.vae import VAE
 from mbpo_tf.agents.setup import AgentSetup
-from mbpo_tf.agents.vae import VAE
 from mbpo_tf.config.algorithm_sections import VaeConfig
 from mbpo_tf.policies.actors import DecoderActor
 

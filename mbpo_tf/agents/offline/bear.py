@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-from mbpo_tf.agents.bcq import mixed_value
 from mbpo_tf.agents.blocks import Critics, GaussianPolicy, squared_distance, stats
 from mbpo_tf.agents.interface import Metrics, Minibatch
+from mbpo_tf.agents.offline.bcq import mixed_value
+from mbpo_tf.agents.offline.vae import VAE
 from mbpo_tf.agents.setup import AgentSetup
-from mbpo_tf.agents.vae import VAE
 from mbpo_tf.config.algorithm_sections import BearConfig, VaeConfig
 from mbpo_tf.nn import weights
 from mbpo_tf.nn.backend import Tensor, tf

@@ -1,0 +1,1 @@
+"""What every other part uses: errors, seeding, storage, transitions, and users' code."""

@@ -1,0 +1,1 @@
+"""Reading, writing and importing dynamics models."""
