@@ -56,7 +56,7 @@ class Display:
             say(f"Learning    {config.learning}{caveat}")
         if config.cuts_episodes:
             say("Episodes    some are cut short in training; train/cut_share says how many")
-        recipe = recipe_name(config.preset, config.algo, config.env.id)
+        recipe = recipe_name(config.preset, config.algo)
         preset = recipe if recipe == config.preset else f"{recipe} ({config.preset} has no setting for this)"
         say(f"Algorithm   {config.algo}, preset {preset}, seed {config.seed}, on {threads}")
         if (data := plan.data) and not config.starts_in_model:

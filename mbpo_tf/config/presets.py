@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,52 +10,49 @@ from mbpo_tf.config.yaml_text import read_yaml
 
 PRESETS = ("lookahead", "fast", "paper", "debug")
 DMC_PREFIX = "dmc/"
-# `fast` has no setting for these, and leaves them as in the paper.
-_UNMEASURED = ("Ant", "Humanoid")
 
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package when installed from a wheel, beside it in a checkout.
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
-def algorithm_names() -> list[str]:
-    return [*_names("algos"), *_names("offline")]
+@cache
+def _files() -> dict[str, Path]:
+    return {path.relative_to(CONFIGS).with_suffix("").as_posix(): path for path in CONFIGS.rglob("*.yaml")}
+
+
+@cache
+def _shipped(name: str) -> dict[str, Any]:
+    return read_yaml(_files()[name])
 
 
 def _names(folder: str) -> list[str]:
-    return sorted(path.stem for path in (CONFIGS / folder).glob("*.yaml"))
+    return sorted(path.stem for path in _files().values() if path.parent.name == folder)
+
+
+def algorithm_names() -> list[str]:
+    return [*_names("algos"), *_names("offline")]
 
 
 def default_preset(algo: str) -> str:
     return "lookahead" if algo == "mbpo" else "fast"
 
 
-def recipe_name(preset: str, algo: str, env_id: str | None) -> str:
-    """The preset whose values really run."""
-    is_unchanged = algo in ("sac", "redq") or (algo == "mbpo" and _task_name(env_id) in _UNMEASURED)
-    if preset == "lookahead" and algo != "mbpo":
-        return recipe_name("fast", algo, env_id)
-    return "paper" if preset == "fast" and is_unchanged else preset
-
-
-def _task_name(env_id: str | None) -> str:
-    return re.sub(r"-v\d+$", "", env_id or "")
+def recipe_name(preset: str, algo: str) -> str:
+    """The preset whose values really run. `sac` and `redq` stay the standard algorithms, as baselines must."""
+    if algo == "mbpo" or preset in ("paper", "debug"):
+        return preset
+    return "paper" if algo in _names("algos") else "fast"
 
 
 def preset_layers(preset: str, algo: str, env_id: str | None, online: bool = False) -> list[dict[str, Any]]:
     """The layers of a preset, earliest first. `fast` and `debug` are changes to `paper`."""
-    # `sac` and `redq` stay the standard algorithms, so that they remain baselines.
-    preset, task = recipe_name(preset, algo, env_id), _task_name(env_id)
+    preset, task = recipe_name(preset, algo), re.sub(r"-v\d+$", "", env_id or "")
     if algo in _names("offline"):
         return _offline_layers(preset, algo, task, online)
-    if preset == "lookahead":
-        return [read_yaml(CONFIGS / "lookahead.yaml"), *_task_layer("lookahead", task)]
-    layers = _task_layer("paper", task)
-    if preset == "fast":
-        layers += [read_yaml(CONFIGS / "fast.yaml"), *_task_layer("fast", task)]
-    if preset == "debug":
-        layers.append(read_yaml(CONFIGS / "debug.yaml"))
-    return [*layers, read_yaml(CONFIGS / "algos" / f"{algo}.yaml")]
+    names = [preset] if preset == "lookahead" else dict.fromkeys(("paper", preset))
+    parts = [*(part for name in names for part in (name, f"{name}/{task}")), f"algos/{algo}"]
+    return [_shipped(part) for part in parts if part in _files()]
 
 
 def implied_by_env(env_id: str, is_physical: bool, is_single: bool) -> dict[str, Any]:
@@ -73,21 +71,17 @@ def implied_by_env(env_id: str, is_physical: bool, is_single: bool) -> dict[str,
 def implied_by_model(preset: str, algo: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
     """Under `lookahead`, a loaded model gives a head start. So does any, if there are to be no real steps."""
     has_fixed_share = chosen.get("rollout.real_ratio") not in (1, "auto")
-    is_head_start = recipe_name(preset, algo, None) == "lookahead" and has_fixed_share
+    is_head_start = recipe_name(preset, algo) == "lookahead" and has_fixed_share
     if chosen.get("model.load") is None or not (is_head_start or (algo, chosen.get("steps")) == ("mbpo", 0)):
         return {}
     # The automatic ratio of `fast` follows the error on new real steps, so it needs some.
-    return read_yaml(CONFIGS / "head_start.yaml") | ({} if is_head_start else {"rollout.real_ratio": 0.05})
+    return _shipped("head_start") | ({} if is_head_start else {"rollout.real_ratio": 0.05})
 
 
 def _offline_layers(preset: str, algo: str, task: str, online: bool) -> list[dict[str, Any]]:
     """Each part is read from the file that all offline algorithms share, and then from the algorithm's own."""
-    files = [read_yaml(CONFIGS / "offline.yaml"), read_yaml(CONFIGS / "offline" / f"{algo}.yaml")]
+    files = [_shipped("offline"), _shipped(f"offline/{algo}")]
     presets = dict.fromkeys(("paper", preset))
     parts = [part for name in presets for part in (name, f"{name} {task}")]
     parts += [f"{name} online" for name in presets if online]
     return [file[part] for part in parts for file in files if part in file]
-
-
-def _task_layer(preset: str, task: str) -> list[dict[str, Any]]:
-    return [read_yaml(path) for path in (CONFIGS / preset).glob("*.yaml") if path.stem == task]

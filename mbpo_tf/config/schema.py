@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from mbpo_tf.config.agent_section import AgentConfig
 from mbpo_tf.config.algorithm_sections import (
@@ -116,12 +116,12 @@ class LogConfig(Section):
 class Config(Section):
     """The run as a whole."""
 
-    format_version: Annotated[int, Numeric] = CONFIG_VERSION
-    """The version of this config format."""
+    format_version: Annotated[int, whole(CONFIG_VERSION, CONFIG_VERSION)] = CONFIG_VERSION
+    """The version of this format. A file of an earlier one is converted when it is read."""
     algo: str = "mbpo"
     """The algorithm: `mbpo`, `sac`, `redq`, or an [offline one](offline.md)."""
-    preset: str = "fast"
-    """The recipe that fills in the other keys: `lookahead` (the default for `mbpo`), `fast`, `paper` or `debug`."""
+    preset: str = "paper"
+    """The recipe that fills in the other keys: `lookahead`, `fast`, `paper` or `debug`. Only `mbpo` has the first."""
     seed: Annotated[int, whole(0, 10**18), Numeric] = 0
     """Seeds every random stream of the run."""
     offline_updates: CountOrZero = 0
@@ -207,13 +207,6 @@ class Config(Section):
         model = self.model
         is_short = self.jit and (model.max_steps or math.inf) <= MOST_STEPS_ON_A_THREAD
         return self.uses_model and model.overlap and is_short and self.threads != 1 and self.learning == "inline"
-
-    @field_validator("format_version")
-    @classmethod
-    def _readable(cls, version: int) -> int:
-        if not 1 <= version <= CONFIG_VERSION:
-            raise ValueError(f"this mbpo-tf reads versions up to {CONFIG_VERSION}; upgrade it")
-        return version
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mbpo_tf.config.loading import dotted_values, revise, upgraded
-from mbpo_tf.config.schema import Config
+from mbpo_tf.config.keys import validated
+from mbpo_tf.config.migrations import upgraded
 from mbpo_tf.core.storage import State
 
 # Makes a step of a sigmoid.
@@ -32,8 +32,7 @@ def upgrade_checkpoint(state: State, version: int) -> State:
         _split_refits_from_rollouts(state)
     if state.get("imagination"):
         state["imagination"] = _as_rounds(state["imagination"], state.pop("rollouts"), state["task"]["spaces"])
-    config = Config.model_validate(state["config"])
-    config = revise(config, upgraded(dotted_values(config), version))
+    config = validated(upgraded(state["config"] | {"format_version": version}))
     return state | {"config": config.model_dump(), "written_as": version}
 
 

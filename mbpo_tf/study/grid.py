@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mbpo_tf.config.loading import dotted_layer, load_config
+from mbpo_tf.config.keys import merged
+from mbpo_tf.config.loading import load_config
 from mbpo_tf.config.presets import CONFIGS
 from mbpo_tf.config.schema import Config
 from mbpo_tf.config.yaml_text import parse_yaml, read_yaml
@@ -50,8 +51,8 @@ def parse_axis(key: str, text: str) -> Axes:
 
 def _axis(key: str, values: list[Any]) -> Axes:
     if len(values) == 1:
-        return {name: [value] for name, value in dotted_layer({key: values[0]}).items()}
-    names = list(dotted_layer({key: values[0]}))
+        return {name: [value] for name, value in merged({key: values[0]}).items()}
+    names = list(merged({key: values[0]}))
     return {key if isinstance(values[0], Mapping) or not names else names[0]: values}
 
 
@@ -77,9 +78,9 @@ def read_study(name_or_path: str) -> tuple[Axes, Ties]:
         )
     if not any(study.values()):
         logger.warning(f"{path} holds no config keys, so it changes nothing.")
-    axes = {key: [value] for key, value in dotted_layer(study.get("base", {})).items()} | {
+    axes = {key: [value] for key, value in merged(study.get("base", {})).items()} | {
         name: values
-        for key, listed in dotted_layer(study.get("grid", {})).items()
+        for key, listed in merged(study.get("grid", {})).items()
         for name, values in _axis(key, _values(path, key, listed)).items()
     }
     return axes, ties
@@ -108,7 +109,7 @@ def _tied_groups(axes: Axes, ties: Ties) -> list[list[str]]:
 
 
 def _axis_key(name: str, axes: Axes) -> str:
-    key = name if name in axes else next(iter(dotted_layer({name.replace("-", "_"): name})))
+    key = name if name in axes else next(iter(merged({name.replace("-", "_"): name})))
     if key not in axes:
         hint = did_you_mean(key, axes, f"List them, as in {key}=A,B.")
         raise InputError(f"The tied key {name!r} has no values in this sweep. {hint}")

@@ -1,12 +1,14 @@
 import pydantic
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import ROOT
 from mbpo_tf import InputError, load_config
 from mbpo_tf.agents.algorithms import ALGORITHMS
-from mbpo_tf.config.loading import KEYS, config_text
+from mbpo_tf.config.keys import KEYS
+from mbpo_tf.config.loading import config_text
 from mbpo_tf.config.presets import algorithm_names
 from mbpo_tf.config.reference import reference_page
 from mbpo_tf.config.yaml_text import MAX_FILE_BYTES, dump_yaml, parse_yaml
@@ -97,6 +99,21 @@ def test_kwargs_merge_by_key_and_keep_their_types():
     assert isinstance(kwargs["max_episode_steps"], int)
 
 
+def test_words_and_dates_in_kwargs_mean_what_people_expect():
+    kwargs = load_config(None, ["env.kwargs={a: no, b: On, y: n, c: 2024-01-31, d: 10:00:00, e: -inf}"]).env.kwargs
+    assert kwargs == {"a": False, "b": True, "y": "n", "c": "2024-01-31", "d": "10:00:00", "e": -float("inf")}
+
+
+def test_pyyaml_reads_a_saved_config_alike():
+    text = config_text(load_config(None, {"agent.actor_lr": 1e-5, "env.kwargs": {"a": "no", "b": 1e20}}))
+    assert yaml.safe_load(text) == parse_yaml(text, "text")
+
+
+@pytest.mark.parametrize("task", ["Ant-v4", "Humanoid-v4", "Pendulum-v1"])
+def test_fast_is_small_on_every_task(task):
+    assert load_config(env=task, preset="fast").agent.hidden == (128, 128)
+
+
 def test_the_saved_config_feeds_back_without_its_folder(tmp_path):
     overrides = {"env.kwargs": {"name": "1e5", "range": (0.5, float("inf"))}, "agent.actor_lr": 1e-5}
     config = load_config(None, overrides, env="Ant-v5", algo="redq", preset="debug", out="somewhere")
@@ -144,7 +161,7 @@ def test_a_config_is_frozen():
         ("warmup_steps=0", "Make it at least 2"),
         ("agent=3", "group of keys"),
         ("steps", "key.path=value"),
-        ("format_version=4", "upgrade"),
+        ("format_version=2", "Bad value format_version"),
     ],
 )
 def test_mistakes_name_the_cause_and_the_remedy(override, message):
@@ -160,7 +177,10 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("seed: 1\nseed: 2\n", "line 2: seed is given twice"),
+        ("seed: 1\nseed: 2\n", 'line 2: found duplicate key "seed"'),
+        ("seed: 1\nagent:\n  tua: 1\n", "c.yaml, line 3: Unknown config key agent.tua. Did you mean agent.tau"),
+        ("seed: 1\n\nagent.tau: 7\n", "c.yaml, line 3: Bad value agent.tau=7"),
+        ("format_version: 4\nnew_key: 1\n", "line 1: format_version is 4.*upgrade"),
         ("agent:\n\ttau: 1\n", "line 2.*spaces in place of tabs"),
         ("- 1\n- 2\n", "holds no config keys"),
         ("seed: 1\n---\nseed: 2\n", "2 YAML documents"),

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from functools import cache, reduce
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import pytest
 import yaml
 
 import mbpo_tf
+from mbpo_tf.config.keys import validated
+from mbpo_tf.config.migrations import upgraded
 
 TEXTS = json.loads(gzip.decompress((Path(__file__).parent / "fixtures/configs.json.gz").read_bytes()))
 ALGORITHMS = sorted({case.split()[1] for case in TEXTS})
@@ -46,18 +49,11 @@ def test_a_preset_keeps_its_recipe(preset, algo):
     assert cases
     for case in cases:
         expected = {key: value for key, value in stored_values(TEXTS[case]).items() if not key.startswith("log.")}
-        config = mbpo_tf.load_config(env=case.split()[2], algo=algo, preset=preset)
+        task = case.split()[2]
+        if algo == "mbpo" and re.match("(Ant|Humanoid)-", task):  # where `fast` meant `paper`
+            expected["preset"] = "paper"
+        config = mbpo_tf.load_config(env=task, algo=algo, preset=expected["preset"])
         assert values_of(config, expected) == expected, case
-
-
-def test_a_stored_config_ignores_the_keys_that_its_preset_has_gained(monkeypatch):
-    from mbpo_tf.config import loading
-
-    text, layers = TEXTS[next(case for case in TEXTS if case.startswith("fast mbpo "))], loading.preset_layers
-    monkeypatch.setattr(loading, "preset_layers", lambda *a, **k: [*layers(*a, **k), {"agent.lookahead": 5}])
-    Path("config.yaml").write_text(text)
-    assert mbpo_tf.load_config(preset="fast").agent.lookahead == 5
-    assert mbpo_tf.load_config("config.yaml").agent.lookahead == 0
 
 
 def test_a_file_that_names_version_1_keeps_that_releases_default_preset():
@@ -66,12 +62,10 @@ def test_a_file_that_names_version_1_keeps_that_releases_default_preset():
     assert mbpo_tf.load_config(env="Hopper-v4").preset == "lookahead"
 
 
-def test_every_newer_key_that_a_preset_sets_is_listed_with_its_version():
-    from mbpo_tf.config import loading
-
-    released = {key for text in TEXTS.values() for key in stored_values(text)}
-    for case in TEXTS:
-        _, algo, task = case.split()[:3]
-        for preset in loading.PRESETS:
-            keys = {key for layer in loading.preset_layers(preset, algo, task) for key in loading.dotted_layer(layer)}
-            assert keys - released <= {key for added in loading.KEYS_SINCE.values() for key in added}
+@pytest.mark.parametrize("fixtures", ["fixtures", "fixtures_2"])
+def test_a_stored_config_gains_nothing_from_todays_presets(fixtures):
+    """A checkpoint's config is upgraded without a preset, and must agree with the file's."""
+    texts = json.loads(gzip.decompress((Path(__file__).parent / fixtures / "configs.json.gz").read_bytes()))
+    for case, text in {tuple(case.split()[:2]): text for case, text in texts.items()}.items():
+        Path("config.yaml").write_text(text)
+        assert mbpo_tf.load_config("config.yaml") == validated(upgraded(yaml.safe_load(text))), case

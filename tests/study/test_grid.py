@@ -96,7 +96,7 @@ def test_the_shipped_studies_are_valid(mbpo, study):
     ("line", "message"),
     [
         (f"{BASE} model.num_elites=2,9", "At model.num_elites=9: model.num_elites=9 is more than"),
-        (f"{BASE} --env Hopper-v4,CartPole-v1", "At env.id=CartPole-v1: CartPole-v1 has discrete"),
+        (f"{BASE} --env Hopper-v4,Hoper-v4", "At env.id=Hoper-v4"),
         (f"{BASE} --algo mbpo,sac rollout.real_ratio=0.5", "At algo=sac"),
         (f"{BASE} --utd 1,1.0", "in the grid twice"),
         (f"{BASE} --utd 1,2 --seed 0,1,2 --tie utd,seed", "agent.critic_utd has 2, seed has 3"),
