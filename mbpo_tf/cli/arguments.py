@@ -1,62 +1,55 @@
-"""What the verbs' parsers share."""
+"""The kinds of option that the verbs share. Each is a parameter's default, and takes its flag from that name."""
 
-import argparse
 import math
 import re
-from collections.abc import Callable, Sequence
-from typing import NoReturn
+from contextlib import suppress
+from typing import Any
 
-from mbpo_tf.core.errors import InputError, did_you_mean
-
-
-class Parser(argparse.ArgumentParser):
-    """Reports a mistake in one line. Flags are never abbreviated, so that adding one cannot break a script."""
-
-    def __init__(self, prog: str, description: str, epilog: str | None = None) -> None:
-        formatter = argparse.RawDescriptionHelpFormatter
-        super().__init__(prog, description=description, epilog=epilog, allow_abbrev=False, formatter_class=formatter)
-
-    def add_trust(self) -> None:
-        meaning = "let a stored run, policy or model import this module; may be repeated"
-        self.add_argument("--trust", metavar="MODULE", action="append", default=[], help=meaning)
-
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
-
-    def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
-        options, unknown = self.parse_known_intermixed_args(arguments)
-        if unknown:
-            flag = unknown[0].partition("=")[0]
-            hint = did_you_mean(flag, self._option_string_actions, otherwise=f"See {self.prog} --help.")
-            if "." in flag and flag.startswith("--"):
-                hint = f"Config keys take no dashes: write {flag.lstrip('-')}=VALUE."
-            raise InputError(f"Unknown argument {flag}. {hint}")
-        return options
+from typer import BadParameter, Option
 
 
-def whole_number(least: int, most: float = math.inf) -> Callable[[str], int]:
-    """An argument type that also reads `1e5` and `100_000`."""
+def text(metavar: str, meaning: str, default: Any = None, **settings: Any) -> Any:
+    return Option(default, metavar=metavar, help=meaning, **settings)
 
-    def parse(text: str) -> int:
-        try:
-            number = int(text) if text.isdecimal() else float(text)
+
+def repeated(metavar: str, meaning: str, **settings: Any) -> Any:
+    return text(metavar, f"{meaning}; may be repeated", [], show_default=False, **settings)
+
+
+def switch(flag: str, meaning: str) -> Any:
+    return Option(False, flag, help=meaning)
+
+
+def whole(meaning: str, default: int | None = None, least: int = 1, most: float = math.inf) -> Any:
+    """It also reads `1e5` and `100_000`."""
+
+    def parse(word: str | int) -> int:
+        with suppress(ValueError, OverflowError):
+            number = int(word) if str(word).isdecimal() else float(word)
             if least <= number <= most and number == int(number):
                 return int(number)
-        except (ValueError, OverflowError):
-            pass
         bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number {bounds}")
+        raise BadParameter(f"{word!r} is not a whole number {bounds}")
 
-    return parse
+    return text("N", meaning, default, parser=parse)
 
 
-def duration(text: str) -> float:
+def duration(word: str) -> float:
     """Seconds from `90`, `15m`, `1h30m`, `2d` or `1:30:00`."""
     number = r"(\d+\.?\d*(?:e\d+)?|\.\d+)"
-    match = re.fullmatch(rf"(?:{number}d)?(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s?)?", text.strip().lower())
-    match = match or re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", text.strip())
+    match = re.fullmatch(rf"(?:{number}d)?(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s?)?", word.strip().lower())
+    match = match or re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", word.strip())
     parts = zip(match.groups("0"), (86400, 3600, 60, 1), strict=True) if match else ()
     seconds = sum(float(count) * unit for count, unit in parts)
     if not 0 < seconds < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a length of time such as 90 (seconds), 15m, 2h or 1:30:00")
+        raise BadParameter(f"{word!r} is not a length of time such as 90 (seconds), 15m, 2h or 1:30:00")
     return seconds
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+TRUST = repeated("MODULE", "let a stored run, policy or model import this module")
+THREADS = whole("CPU threads (default: the usable cores, up to 2)")
+MAX_TIME = text("TIME", "save and exit 75 after this long: 90 (seconds), 15m, 2h", parser=duration)

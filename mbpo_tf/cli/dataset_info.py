@@ -1,9 +1,11 @@
 """`mbpo dataset-info`."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Literal
 
-from mbpo_tf.cli.arguments import Parser
+from typer import Argument, Option
+
+from mbpo_tf.cli.arguments import text
 from mbpo_tf.cli.output import say
 from mbpo_tf.core.errors import readable
 
@@ -19,30 +21,30 @@ D4RL_REFERENCES = {
 }
 
 
-def main(arguments: Sequence[str]) -> None:
-    parser = Parser("mbpo dataset-info", "Show a dataset's episodes and returns, and anything suspicious in it.")
-    add = parser.add_argument
-    add("dataset", metavar="DATASET", help="HDF5, NPZ, CSV or Parquet, a folder of them, a run, or a Minari dataset")
-    add("--env", metavar="ID", help="a task to check the data against")
-    add("--ends", choices=("terminal", "timeout"), help="how all episodes end, if the file does not tell")
-    add("--actions", choices=("environment", "normalized"), help="the stored actions' units; normalized is ±1")
-    add("--rows", choices=("steps", "rlds", "dreamer", "dreamer3"), help="what a row holds, if the file does not tell")
-    add("--d4rl", choices=D4RL_REFERENCES, type=str.lower, help="normalise the return by D4RL's scores for this task")
-    options = parser.parse(arguments)
-
+def main(
+    dataset: str = Argument(metavar="DATASET", help="HDF5, NPZ, CSV or Parquet, a folder of them, a run, or Minari's"),
+    env: str | None = text("ID", "a task to check the data against"),
+    ends: Literal["terminal", "timeout"] | None = Option(None, help="how all episodes end, if the file does not tell"),
+    actions: Literal["auto", "environment", "normalized"] = Option("auto", help="their units; normalized is ±1"),
+    rows: Literal["auto", "steps", "rlds", "dreamer", "dreamer3"] = Option("auto", help="what a row holds"),
+    d4rl: Literal["hopper", "halfcheetah", "walker2d", "ant"] | None = Option(
+        None, case_sensitive=False, help="normalise the return by D4RL's scores for this task"
+    ),
+) -> None:
+    """Show what a dataset holds, and anything suspicious."""
     from mbpo_tf.config.dataset_section import DatasetConfig
     from mbpo_tf.datasets.loading import optional_task, read_transitions
 
-    config = DatasetConfig(ends=options.ends, actions=options.actions or "auto", rows=options.rows or "auto")
-    with optional_task(options.env) as task:
-        loaded = read_transitions(options.dataset, task, config)
-    for label, text in _summary(loaded, options.d4rl):
-        say(f"{label:14}{text}")
+    config = DatasetConfig(ends=ends, actions=actions, rows=rows)
+    with optional_task(env) as task:
+        loaded = read_transitions(dataset, task, config)
+    for label, value in _summary(loaded, d4rl):
+        say(f"{label:14}{value}")
     say("")
     say("Worth a look:" if loaded.origin.notes else "Nothing looks suspicious.")
     for note in loaded.origin.notes:
         say(f"- {note}")
-    if options.env is None:
+    if env is None:
         say("Name the task with --env to check its sizes, bounds and rules too.")
 
 

@@ -1,37 +1,42 @@
 """`mbpo export`."""
 
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
-from mbpo_tf.cli.arguments import Parser
+from typer import Argument, Option
+
+from mbpo_tf.cli.arguments import text
 from mbpo_tf.cli.output import say
 from mbpo_tf.core.errors import InputError, require_extra
 
 _NAMES = {"savedmodel": "saved_model", "onnx": "policy.onnx"}
-_EXAMPLES = """examples:
-  mbpo export RUN                                   export/saved_model, and export/policy.onnx with the onnx extra
-  mbpo export RUN --out hopper.onnx
-  mbpo export RUN --format savedmodel --out hopper"""
 
 
-def main(arguments: Sequence[str]) -> None:
-    parser = Parser("mbpo export", "Write a policy in a form that runs without mbpo-tf.", _EXAMPLES)
-    add = parser.add_argument
-    add("policy", metavar="RUN_OR_FILE", help="a run folder, or a policy.npz")
-    add("--format", choices=_NAMES, type=str.lower, help="(default: both, or ONNX if --out ends in .onnx)")
-    add("--out", metavar="PATH", type=Path, help="the export itself, or the folder for both (default: export)")
-    options = parser.parse(arguments)
-    only = options.format or ("onnx" if options.out and options.out.suffix == ".onnx" else None)
-    targets = {name: (options.out or Path("export")) / file for name, file in _NAMES.items() if only in (name, None)}
-    if only and options.out:
-        targets = {only: options.out}
+def main(
+    policy: str = Argument(metavar="RUN_OR_FILE", help="a run folder, or a policy.npz"),
+    format: Literal["savedmodel", "onnx"] | None = Option(
+        None, case_sensitive=False, help="(default: both, or ONNX if --out ends in .onnx)"
+    ),
+    out: Path | None = text("PATH", "the export itself, or the folder for both (default: export)"),
+) -> None:
+    """Write a policy as SavedModel and ONNX.
+
+    \b
+    mbpo export RUN
+    mbpo export RUN --out hopper.onnx
+    mbpo export RUN --format savedmodel --out hopper
+    """
+    only = format or ("onnx" if out and out.suffix == ".onnx" else None)
+    targets = {name: (out or Path("export")) / file for name, file in _NAMES.items() if only in (name, None)}
+    if only and out:
+        targets = {only: out}
 
     from mbpo_tf.core.storage import make_folder
     from mbpo_tf.envs.spaces import Spaces
     from mbpo_tf.policies.exporting import history_size, policy_operations, write_onnx, write_saved_model
     from mbpo_tf.policies.policy import read_policy
 
-    actor, task, _ = read_policy(options.policy)
+    actor, task, _ = read_policy(policy)
     if "onnx" in targets:
         try:
             require_extra("onnx", "onnx", "ONNX")

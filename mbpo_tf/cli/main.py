@@ -6,8 +6,10 @@ import signal
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
+
+import typer
 
 from mbpo_tf.callbacks.stopping import SIGNALS, signal_handlers_kept
 from mbpo_tf.cli.output import WarningPrinter, say, show_users_traceback
@@ -23,21 +25,14 @@ from mbpo_tf.core.errors import (
 from mbpo_tf.core.trust import Untrusted, trusting
 from mbpo_tf.core.version import __version__
 
-VERBS = {
-    "train": "train an agent, or resume a run (also: mbpo-train)",
-    "eval": "run a saved policy and report its return",
-    "export": "write a policy as SavedModel and ONNX",
-    "check-env": "examine a task before training on it",
-    "fit-model": "fit a dynamics model to a dataset or a run's data",
-    "eval-model": "judge a dynamics model on new real steps",
-    "collect": "make a dataset from a policy, or at random",
-    "dataset-info": "show what a dataset holds, and anything suspicious",
-    "sweep": "train a grid of settings and seeds",
-    "status": "show the state of every run in a folder",
-    "report": "turn runs into figures, tables and a page",
-}
+# Each has a module, whose `main` takes its options and has its help as a docstring.
+VERBS = (
+    *("train", "eval", "export", "check-env", "fit-model", "eval-model", "collect", "dataset-info"),
+    *("sweep", "status", "report"),
+)
 # `train` steps one too, and catches the signals itself.
 _STEPPING_VERBS = ("eval", "check-env", "eval-model", "collect")
+_HELP = ["-h", "--help"]
 
 
 def mbpo() -> int:
@@ -51,22 +46,44 @@ def mbpo_train() -> int:
 def _dispatch(arguments: Sequence[str]) -> None:
     if not arguments:
         raise InputError(f"No command was given. Choose from {', '.join(VERBS)}, or see mbpo --help.")
-    verb, *rest = arguments
-    if verb in ("-h", "--help"):
-        listing = "".join(f"  {name:14}{summary}\n" for name, summary in VERBS.items())
-        print(f"usage: mbpo COMMAND [options]\n\nModel-Based Policy Optimization.\n\ncommands:\n{listing}")
-        print("See mbpo COMMAND --help for its options.")
-    elif "--version" in (verb, *rest[:1]):
-        print(f"mbpo-tf {__version__}")
-    elif verb in VERBS:
-        check_platform()
-        # As under `python -m`, but last in line: `--env my_module:Task-v0` finds a module in this folder.
-        sys.path.append(os.curdir)
-        with _unwinding_on_signals() if verb in _STEPPING_VERBS else nullcontext():
-            import_module(f"mbpo_tf.cli.{verb.replace('-', '_')}").main(rest)
-    else:
+    verb, *words = arguments
+    if "--version" in (verb, *words[:1]):
+        return say(f"mbpo-tf {__version__}")
+    if verb not in (*VERBS, *_HELP):
         hint = did_you_mean(verb, VERBS, otherwise=f"Choose from {', '.join(VERBS)}.")
         raise InputError(f"Unknown command {verb}. {hint}")
+    check_platform()
+    # As under `python -m`, but last in line: `--env my_module:Task-v0` finds a module in this folder.
+    sys.path.append(os.curdir)
+
+    app = typer.Typer(help="Model-Based Policy Optimization.", add_completion=False, rich_markup_mode=None)
+    app.callback()(lambda: None)  # so that a single verb is still named
+    for name in VERBS if verb in _HELP else [verb]:
+        module = import_module(f"mbpo_tf.cli.{name.replace('-', '_')}")
+        app.command(name)(module.main)
+    if verb in VERBS and hasattr(module, "spelled_out"):  # for the forms of option that typer lacks
+        words = module.spelled_out(words)
+    # Not through `app()`, which would silence a broken pipe or an end of file in the user's own environment.
+    command = typer.main.get_command(app)
+    try:
+        with (
+            suppress(typer.Exit),
+            _unwinding_on_signals() if verb in _STEPPING_VERBS else nullcontext(),
+            command.make_context("mbpo", [verb, *words], help_option_names=_HELP) as context,
+        ):
+            command.invoke(context)
+    except typer.TyperException as error:
+        raise InputError(_explained(error, verb)) from None
+
+
+def _explained(error: typer.TyperException, verb: str) -> str:
+    advice = f"See mbpo {verb} --help."
+    if not hasattr(error, "possibilities"):
+        return f"{error.format_message().replace('Value error, ', '').rstrip('.')}. {advice}"
+    flag = vars(error)["option_name"]
+    if "." in flag:
+        return f"Unknown argument {flag}. Config keys take no dashes: write {flag.lstrip('-')}=VALUE."
+    return f"Unknown argument {flag}. {did_you_mean(flag, error.possibilities or (), otherwise=advice)}"
 
 
 @contextmanager

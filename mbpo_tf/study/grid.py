@@ -4,7 +4,8 @@ import itertools
 import logging
 import math
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +31,19 @@ class Point(NamedTuple):
     settings: dict[str, Any]
     """Its values on the axes that vary."""
     config: Config
+
+
+def read_grid(words: Sequence[str], flags: Mapping[str, str], ties: Sequence[str]) -> tuple[Axes, Ties]:
+    """From a command line, whose `words` are studies and `key=A,B`. Later wins: studies, flags, keys."""
+    if stray := [word for word in words if re.fullmatch(r"[\d.,]+", word)]:
+        raise InputError(f"Cannot place the value {stray[0]}. Separate values by commas alone, as in --seed 0,1,2.")
+    studies = [read_study(word) for word in words if "=" not in word]
+    axes = {key: values for from_file, _ in studies for key, values in from_file.items()}
+    for key, text in (*flags.items(), *(word.split("=", 1) for word in words if "=" in word)):
+        axes |= parse_axis(key.strip(), text)
+    if "out" in axes:
+        raise InputError("A sweep names its run folders itself. Give the study's folder as --out.")
+    return axes, [tie.split(",") for tie in ties] or [keys for _, own in studies for keys in own]
 
 
 def parse_axis(key: str, text: str) -> Axes:

@@ -12,13 +12,14 @@ from typing import NamedTuple
 from mbpo_tf.callbacks.stopping import StopRequest
 from mbpo_tf.config.loading import config_text, dotted_values, revise
 from mbpo_tf.config.schema import INCIDENTAL_KEYS, Config
-from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.errors import InputError, require_extra
 from mbpo_tf.core.storage import write_text
 from mbpo_tf.opening import check_resumable
 from mbpo_tf.plan import make_plan
 from mbpo_tf.runs.folder import RunFolder, exclusive
+from mbpo_tf.runs.resources import divide_machine
 from mbpo_tf.study.grid import Point, at_point
-from mbpo_tf.study.launchers import Job, Launcher
+from mbpo_tf.study.launchers import Job, Launcher, LocalLauncher, RayLauncher
 from mbpo_tf.study.runs import Run, find_runs, read_run
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class Trial(NamedTuple):
     path: Path
     earlier: Run | None
     """The run that an earlier sweep left for this point."""
+    memory: float = 0
 
     @property
     def action(self) -> str:
@@ -54,7 +56,55 @@ class Trial(NamedTuple):
         return revise(self.point.config, {"preset": self.earlier.config.preset, "threads": threads})
 
 
-def check_points(points: Sequence[Point], runs_here: bool) -> list[float]:
+class Placement(NamedTuple):
+    """The flags that say where runs go."""
+
+    launcher: str
+    workers: int | None
+    runs_per_gpu: int | None
+    ray_address: str | None
+    slurm: Sequence[str]
+
+    def check(self, devices: set[str]) -> None:
+        for flag, value, name in (("--slurm", self.slurm, "slurm"), ("--ray-address", self.ray_address, "ray")):
+            if value and self.launcher != name:
+                raise InputError(f"{flag} has no effect on its own. Add --launcher {name}.")
+        if self.launcher == "local":
+            return
+        require_extra(self.launcher, {"ray": "ray", "slurm": "submitit"}[self.launcher], "This launcher")
+        if numbered := [device for device in devices if ":" in device]:
+            raise InputError(
+                f"On a cluster the scheduler picks the card, so device={numbered[0]} cannot hold. Give device=gpu."
+            )
+        if self.runs_per_gpu and self.launcher == "slurm":
+            raise InputError("Slurm gives each run a whole GPU. Leave --runs-per-gpu out.")
+        if self.runs_per_gpu and "gpu" not in devices:
+            raise InputError(
+                "Ray is asked for GPUs only by runs with device=gpu. Add that, or leave --runs-per-gpu out."
+            )
+
+    def open(self, out: Path, trials: Sequence[Trial]) -> tuple[Launcher, int]:
+        """The launcher, and the threads of each new run whose config names none."""
+        threads = max((trial.point.config.threads or 0 for trial in trials), default=0)
+        if self.launcher == "local":
+            memory = max((trial.memory for trial in trials), default=1)
+            workers, threads = divide_machine(len(trials), memory, self.workers, threads)
+            return LocalLauncher(workers, self.runs_per_gpu), threads
+        if self.launcher == "ray":
+            return RayLauncher(self.workers, self.ray_address, self.runs_per_gpu), threads or 1
+        from mbpo_tf.study.slurm import SlurmLauncher, parse_options
+
+        return SlurmLauncher(out, self.workers, parse_options(self.slurm)), threads or 1
+
+
+def plan_trials(points: Sequence[Point], out: Path, where: Placement) -> list[Trial]:
+    """Check everything, and write nothing."""
+    where.check({point.config.device for point in points})
+    needs = _check_points(points, runs_here=where.launcher == "local")
+    return [trial._replace(memory=need) for trial, need in zip(assign_folders(points, out), needs, strict=True)]
+
+
+def _check_points(points: Sequence[Point], runs_here: bool) -> list[float]:
     """Make every check that a run makes before it starts. Returns the memory that each needs."""
     keys = [point.config.model_dump_json(exclude={"seed"}) for point in points]
     needs: dict[str, float] = {}
@@ -140,25 +190,30 @@ def _names(out: Path, point: Point) -> Iterator[Path]:
 
 
 @contextmanager
-def sweep_lock(out: Path, trials: Sequence[Trial]) -> Iterator[None]:
+def enqueued(trials: Sequence[Trial], out: Path, where: Placement) -> Iterator[tuple[Launcher, list[Job]]]:
+    """The unfinished runs as jobs, while other sweeps are kept out."""
+    pending = [trial for trial in trials if trial.action != "skip"]
+    launcher, threads = where.open(out, pending)
     with exclusive(out / ".sweep.lock", f"Another sweep is running in {out}. Watch it with mbpo status {out}."):
-        if busy := [trial.path for trial in trials if RunFolder(trial.path).is_locked()]:
+        if busy := [trial.path for trial in pending if RunFolder(trial.path).is_locked()]:
             raise InputError(f"Another process is training in {busy[0]}. Stop it, or let it finish.")
-        yield
+        yield launcher, [enqueue(trial, threads) for trial in pending]
 
 
-def enqueue(trial: Trial, threads: int, memory: float) -> Job:
+def enqueue(trial: Trial, threads: int) -> Job:
     """Make the folder a run that is waiting to be resumed, so that a launcher need not know how far it has come."""
     config, folder = trial.config, RunFolder(trial.path)
     threads = config.threads or threads
     with folder.locked():
         write_text(folder.config, config_text(revise(config, {"threads": threads})))
         folder.update_record(status="waiting", message=None)
-    return Job(trial.path, threads, memory, config.device)
+    return Job(trial.path, threads, trial.memory, config.device)
 
 
 def drive(launcher: Launcher, jobs: Sequence[Job], stop: StopRequest, refresh: Callable[[], None]) -> None:
     """Run until all have ended or a stop is asked for. Only a scheduler's jobs are left running, after a hang-up."""
+    if not jobs:
+        return
     try:
         launcher.start(jobs)
         while not stop.reason and launcher.poll():

@@ -30,7 +30,6 @@ HOPPER = "--env Hopper-v4 --preset paper"
         ("train --env Pusher-v4", "Use Pusher-v5."),
         ("train --env Pendulum-v0", "Use Pendulum-v1."),
         ("train --env nowhere:Task-v0", "Cannot import the module 'nowhere'"),
-        ("train --env CartPole-v1", "discrete"),
         ("train --env toy_tasks:Unbounded-v0", "unbounded actions"),
         ("train --env toy_tasks:Camera-v0", "image observations"),
         ("train --env Pendulum-v1 env.observations=positions_velocities", "Set env.observations=all"),
@@ -110,7 +109,7 @@ def test_a_refused_command_leaves_a_run_untouched(mbpo, hopper_run, line, change
     ("arguments", "status", "unloaded"),
     [
         ("train --help", 0, "numpy"),
-        ("eval --help", 0, "numpy"),
+        ("--help", 0, "numpy"),
         ("train --env Hopper-v4 agent.tua=1", 2, "numpy"),
         ("train --env Hopper-v4 --print-config", 0, "tensorflow"),
         ("train --env Hopper-v4 --out /dev/null", 2, "tensorflow"),
@@ -122,7 +121,7 @@ def test_quick_answers_do_not_load_the_heavy_libraries(hopper_run, arguments, st
     result = run("mbpo", *arguments, env={**ENVIRONMENT, "PYTHONPROFILEIMPORTTIME": "1"})
     assert result.returncode == status
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "argparse" in imported
+    assert "typer" in imported
     assert unloaded not in imported
 
 

@@ -147,14 +147,15 @@ def test_fit_model_learns_from_a_dataset_and_never_sees_a_reset(mbpo):
 
 def test_help_needs_no_numpy_and_loading_needs_no_tensorflow():
     script = """
-import contextlib, sys
-from mbpo_tf.cli import collect, dataset_info, fit_model
-for verb in (collect, dataset_info, fit_model):
-    with contextlib.suppress(SystemExit):
-        verb.main(["--help"])
+import sys
+from mbpo_tf.cli.main import mbpo
+def succeed(line):
+    sys.argv[1:] = line.split()
+    assert mbpo() == 0
+succeed("--help")
 assert "numpy" not in sys.modules
-collect.main(["--env", "Pendulum-v1", "--steps", "5"])
-dataset_info.main(["dataset.h5"])
+succeed("collect --env Pendulum-v1 --steps 5")
+succeed("dataset-info dataset.h5")
 assert "tensorflow" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

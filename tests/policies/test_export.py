@@ -85,7 +85,7 @@ def test_video_takes_a_file_but_never_the_run(mbpo, monkeypatch, words, video):
 
 @pytest.mark.parametrize("words", ["", "--video", "--video a.gif"])
 def test_eval_needs_a_run(mbpo, words):
-    assert "required: RUN_OR_FILE" in mbpo(f"eval {words}")[2]
+    assert "Missing argument 'RUN_OR_FILE'" in mbpo(f"eval {words}")[2]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems need no choice")

@@ -138,7 +138,7 @@ def actions(**axes):
 
 def save(trial, steps, **record):
     """As if the run had trained this far: a checkpoint with what a resume checks first."""
-    folder = RunFolder(enqueue(trial, threads=2, memory=0).path)
+    folder = RunFolder(enqueue(trial, threads=2).path)
     state = {"config": trial.config.model_dump(), "task": {"env": {}}, "env_steps": steps, "offline_updates": 0}
     folder.checkpoint.mkdir()
     CHECKPOINT_FILE.write(folder.checkpoint / "state.npz", state)
@@ -149,7 +149,7 @@ def save(trial, steps, **record):
 def test_earlier_runs_are_found_by_config_as_the_grid_changes():
     first, second = trials(seed=[0, 1], steps=[100])
     save(first, 100, status="finished")
-    enqueue(second, threads=2, memory=0)
+    enqueue(second, threads=2)
 
     assert actions(seed=[0, 1], steps=[100]) == [("skip", "seed=0"), ("resume", "seed=1")]
     assert actions(steps=[100], epoch_length=[1000, 5]) == [("skip", "seed=0"), ("start", "epoch_length=5_seed=0")]
@@ -158,7 +158,7 @@ def test_earlier_runs_are_found_by_config_as_the_grid_changes():
     assert actions(steps=[50]) == [("start", "seed=0_2")]
     assert actions(steps=[100], device=["cpu"], **{"log.gradient_norms": [True]}) == [("skip", "seed=0")]
 
-    assert enqueue(*trials(steps=[100_000]), threads=1, memory=0).threads == 2  # a slip of the finger
+    assert enqueue(*trials(steps=[100_000]), threads=1).threads == 2  # a slip of the finger
     assert actions(steps=[100]) == [("resume", "seed=0")]
     assert "threads: 2" in RunFolder(first.path).config.read_text()
 
@@ -193,7 +193,7 @@ def test_a_run_that_resume_would_refuse_is_not_claimed(monkeypatch, record, dama
     assert (trial.action, trial.path != folder.path) == ("start", True)
     assert reason in warnings[0]
 
-    enqueue(trial, threads=1, memory=0)
+    enqueue(trial, threads=1)
     assert actions(**{"steps": [200], **grid}) == [("resume", trial.path.name)]
     assert len(warnings) == 1
 

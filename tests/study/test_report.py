@@ -100,7 +100,7 @@ def test_a_utd_study_gives_every_file_without_tensorflow_and_without_touching_th
 
 def test_help_is_light():
     imported = imports_of("--help")
-    assert "argparse" in imported
+    assert "typer" in imported
     assert not imported & {"numpy", "matplotlib"}
 
 
@@ -242,7 +242,7 @@ def test_names_and_values_stay_text(report):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("", "required: DIR"),
+        ("", "Missing argument"),
         ("missing", "no folder at missing"),
         ("run empty", "no runs in empty"),
         ("damaged", "No run can be read"),

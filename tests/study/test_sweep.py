@@ -82,7 +82,7 @@ def start_isolated(*command, **environment):
 
 def waiting_jobs(**axes):
     trials = assign_folders(grid_points({"env.id": ["Pendulum-v1"], **axes}, None), Path("study"))
-    return [enqueue(trial, threads=2, memory=3e9) for trial in trials]
+    return [enqueue(trial._replace(memory=3e9), threads=2) for trial in trials]
 
 
 def poll_until(launcher, condition=None):
