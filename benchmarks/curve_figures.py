@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from mbpo_tf.study.report.canvas import PALETTE, Canvas
-from mbpo_tf.study.report.ship import PublishedCurve, published_curves
+from mbpo_tf.study.report.shipped import PublishedCurve, published_curves
 
 LINES = {
     "lookahead": {"label": "lookahead", "color": PALETTE[3], "linestyle": "-"},

@@ -24,7 +24,7 @@ from mbpo_tf.runs.resources import gigabytes
 # Off a terminal, where there is no bar, a long fit gets a line this often.
 FIT_LINE_SECONDS = 5
 _PHASE_NAMES = {"model_fit": "model fit"}
-_OTHER_RETURNS = {"eval/model_return_mean": "predicted", "eval/task_return_mean": "task's own"}
+_EVALUATED = {"eval/model_return_mean": "predicted", "eval/task_return_mean": "task's own", "eval/cost_mean": "cost"}
 _HOLDOUT_NAMES = {"holdout/action_mse": "held-out action mse", "holdout/td_error": "TD error"}
 
 
@@ -138,7 +138,7 @@ class Display:
         parts = [self._progress(position), *[f"return {self._score}"] * self._has_task]
         if row.get("eval/return_mean") is not None and "train/return_mean" in row:
             parts.append(f"training {readable(row['train/return_mean'])}")
-        parts += [f"{name} {readable(row[key])}" for key, name in _OTHER_RETURNS.items() if row.get(key) is not None]
+        parts += [f"{name} {readable(row[key])}" for key, name in _EVALUATED.items() if row.get(key) is not None]
         if "achieved_utd" in row:
             parts.append(f"UTD {row['achieved_utd']:.2g}")
         parts += [f"{name} {row[key]:.3g}" for key, name in _HOLDOUT_NAMES.items() if key in row]

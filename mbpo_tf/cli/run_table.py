@@ -3,8 +3,10 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.live import Live
@@ -39,50 +41,38 @@ def table(runs: Sequence[Run]) -> list[str]:
     return lines
 
 
-class StudyDisplay:
-    """On a terminal, the table redrawn in place. In a pipe, a run's line whenever it changes."""
+def follow(paths: Sequence[Path], ticks: Iterator[None], heading: str) -> list[Run]:
+    """The runs as they ended. Until then a terminal shows the table, and a pipe gets a run's line when it changes."""
+    next(ticks, None)  # whatever refuses the sweep does so here
+    say(heading)
+    runs, lines = list(map(read_run, paths)), list[str]()
+    stamps: list[Any] = [None] * len(paths)
+    live = Live(console=Console(), auto_refresh=False, transient=True)
+    with live if sys.stdout.isatty() else nullcontext():
+        for _ in ticks:
+            latest = list(map(_stamp, runs))
+            if latest != stamps:
+                runs = [run if a == b else read_run(run.path) for run, a, b in zip(runs, stamps, latest, strict=True)]
+                stamps, before, lines = latest, set(lines), table(runs)
+                if live.is_started:
+                    live.update(_fitted(runs, lines, live.console.height), refresh=True)
+                elif news := [line for line in lines if line not in before]:
+                    say("\n".join(news))
+    runs = list(map(read_run, paths))
+    say("\n".join(["", *table(runs)]))
+    return runs
 
-    def __init__(self, paths: Sequence[Path]) -> None:
-        self.runs = [read_run(path) for path in paths]
-        self._stamps = [self._stamp(run) for run in self.runs]
-        self._live = Live(console=Console(), auto_refresh=False, transient=True)
-        if sys.stdout.isatty():
-            self._live.start()
-            self._draw()
 
-    @staticmethod
-    def _stamp(run: Run) -> tuple[int, bool]:
-        """Changes whenever the run's line may have, and costs far less than reading the run."""
-        folder = RunFolder(run.path)
-        written = folder.record.stat().st_mtime_ns if folder.record.exists() else 0
-        return written, run.status == "running" and bool(folder.is_locked())
+def _stamp(run: Run) -> Any:
+    """Changes whenever the run's line may have, and costs far less than reading the run."""
+    folder = RunFolder(run.path)
+    return folder.record.exists() and folder.record.stat().st_mtime_ns, run.status == "running" and folder.is_locked()
 
-    def refresh(self) -> None:
-        stamps = [self._stamp(run) for run in self.runs]
-        changed = [index for index, stamp in enumerate(stamps) if stamp != self._stamps[index]]
-        if not changed:
-            return
-        self._stamps, before = stamps, table(self.runs)
-        for index in changed:
-            self.runs[index] = read_run(self.runs[index].path)
-        if self._live.is_started:
-            self._draw()
-        else:
-            for old, new in zip(before, table(self.runs), strict=True):
-                if new != old:
-                    say(new)
 
-    def _draw(self) -> None:
-        done, total = sum(map(_steps_done, self.runs)), sum(run.config.length for run in self.runs if run.config)
-        heading, *lines = table(self.runs)
-        # If the terminal is too short for all, the running ones matter most.
-        by_interest = sorted(range(len(lines)), key=lambda index: self.runs[index].status != "running")
-        shown = [lines[index] for index in sorted(by_interest[: max(self._live.console.height - 4, 1)])]
-        footer = f"{summary(self.runs)}; {done:,} of {total:,} steps or offline updates ({done / max(total, 1):.0%})"
-        self._live.update(Text("\n".join([heading, *shown, footer]), no_wrap=True), refresh=True)
-
-    def close(self) -> None:
-        if self._live.is_started:
-            self._live.stop()
-        self.runs = [read_run(run.path) for run in self.runs]
-        say("\n".join(["", *table(self.runs)]))
+def _fitted(runs: Sequence[Run], lines: Sequence[str], height: int) -> Text:
+    """If the terminal is too short for all, the running ones matter most."""
+    by_interest = sorted(range(len(runs)), key=lambda index: runs[index].status != "running")
+    shown = [lines[index + 1] for index in sorted(by_interest[: max(height - 4, 1)])]
+    done, total = sum(map(_steps_done, runs)), sum(run.config.length for run in runs if run.config)
+    footer = f"{summary(runs)}; {done:,} of {total:,} steps or offline updates ({done / max(total, 1):.0%})"
+    return Text("\n".join([lines[0], *shown, footer]), no_wrap=True)

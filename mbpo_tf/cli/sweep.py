@@ -63,7 +63,7 @@ def main(
     if out is None and not dry_run:
         raise InputError("A sweep needs a folder. Give one, as in --out runs/study.")
 
-    from mbpo_tf.cli.run_table import StudyDisplay, summary
+    from mbpo_tf.cli.run_table import follow, summary
     from mbpo_tf.study import sweep
 
     where = sweep.Placement(launcher, workers, runs_per_gpu, ray_address, slurm)
@@ -72,13 +72,13 @@ def main(
     if dry_run:
         return say("\n".join(f"{each.action:7}{each.path}  {describe(each.point.settings.items())}" for each in trials))
 
-    with StopRequest(max_time) as stop, sweep.enqueued(trials, folder, where) as (chosen, jobs):
-        say(f"{len(trials)} runs in {folder}: {len(trials) - len(jobs)} finished already, {len(jobs)} to train")
-        with closing(StudyDisplay([trial.path for trial in trials])) as display:
-            sweep.drive(chosen, jobs, stop, display.refresh)
+    skipped = sum(trial.action == "skip" for trial in trials)
+    heading = f"{len(trials)} runs in {folder}: {skipped} finished already, {len(trials) - skipped} to train"
+    with StopRequest(max_time) as stop, closing(sweep.finish(trials, folder, where, stop)) as ticks:
+        runs = follow([trial.path for trial in trials], ticks, heading)
 
-    if all(run.status == "finished" for run in display.runs):
-        return say(f"{summary(display.runs)}. Next: mbpo report {folder}")
+    if all(run.status == "finished" for run in runs):
+        return say(f"{summary(runs)}. Next: mbpo report {folder}")
     if stop.reason:
-        raise Interrupted(f"Stopped by {stop.reason}: {summary(display.runs)}. The same command goes on.", folder)
-    raise TrainingError(f"{summary(display.runs)}. Each run's train.log says more; the same command tries again.")
+        raise Interrupted(f"Stopped by {stop.reason}: {summary(runs)}. The same command goes on.", folder)
+    raise TrainingError(f"{summary(runs)}. Each run's train.log says more; the same command tries again.")

@@ -15,7 +15,7 @@ from mbpo_tf.config.yaml_text import MAX_FILE_BYTES, MAX_VALUES
 COMMON_KEYS = (
     *("env.id", "env.kwargs", "algo", "preset", "steps", "seed", "out", "threads", "device"),
     *("warmup_steps", "epoch_length", "eval.episodes", "dataset.path", "offline_updates"),
-    *("env.wrappers", "env.termination", "env.objective", "env.history", "env.physical"),
+    *("env.wrappers", "env.termination", "env.objective", "env.history", "env.physical", "cost_limit"),
     *("agent.critic_utd", "agent.hidden", "agent.discount", "agent.lookahead"),
     *("rollout.schedule", "rollout.real_ratio"),
 )

@@ -25,6 +25,7 @@ from mbpo_tf.config.values import (
     CountOrZero,
     Kwargs,
     Listed,
+    NonNegative,
     Numeric,
     Section,
     whole,
@@ -141,6 +142,8 @@ class Config(Section):
     episodes so far have terminated. It hides whatever comes late in a poor episode. `null`: no cut."""
     epoch_length: Count = 1000
     """Real steps, or offline updates, per epoch. An epoch ends with an evaluation, a log row and a checkpoint."""
+    cost_limit: NonNegative | None = None
+    """The most that an episode may cost, on average. `null`: costs are only logged."""
     real_pool_size: Count = 1_000_000
     """The replay buffer keeps this many of the newest transitions, and as many more as a dataset brought."""
     threads: Annotated[int, whole(1, 1024), Numeric] | None = None

@@ -106,14 +106,11 @@ def _free_memory() -> float:
     """For all processes together: a control group's limit is shared, unlike that of `ulimit -v`."""
     free: list[float] = [psutil.virtual_memory().available]
     for group in _cgroups("memory"):
-        words = _words(group, "memory.stat")
-        stat = dict(zip(words[::2], words[1::2], strict=True))
-        # Version 1 also gives the tightest limit of the groups above, which a container cannot see.
-        limits = [*_words(group, "memory.max", "memory.limit_in_bytes"), stat.get("hierarchical_memory_limit", "")]
-        used = sum(map(int, _words(group, "memory.current", "memory.usage_in_bytes")))
-        # Cached files count as used, but are dropped as soon as the memory is needed.
-        cached = sum(int(stat.get(f"total_{kind}", stat.get(kind, 0))) for kind in ("active_file", "inactive_file"))
-        free += [int(limit) - max(used - cached, 0) for limit in limits if limit.isdigit()]
+        stat = dict(pairwise(_words(group, "memory.stat")))
+        limits = [*_words(group, "memory.max"), stat.get("hierarchical_memory_limit", "")]
+        # Not the group's whole usage, since cached files are dropped as soon as the memory is needed.
+        used = sum(int(stat.get(kind, 0)) for kind in ("anon", "total_rss"))
+        free += [int(limit) - used for limit in limits if limit.isdigit()]
     return max(min(free), 0)
 
 

@@ -1,4 +1,7 @@
-"""Ways to run a sweep, each run in a process of its own. The outcomes are read from the run folders."""
+"""Ways to run a sweep, each run in a process of its own. The outcomes are read from the run folders.
+
+A launcher is a generator, which yields while any run has yet to end. Closing it has every run save and exit.
+"""
 
 import logging
 import os
@@ -7,9 +10,9 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 from mbpo_tf.callbacks.stopping import signal_handlers_kept
 from mbpo_tf.core.errors import RESUMABLE, InputError, one_line
@@ -23,6 +26,8 @@ STOP_SECONDS = 60
 RETRIES = 5
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
+Launch = Generator[None, None, None]
+
 
 class Job(NamedTuple):
     """A run folder that is ready to resume, and what its run needs."""
@@ -31,19 +36,6 @@ class Job(NamedTuple):
     threads: int
     memory: float
     device: str
-
-
-class Launcher(Protocol):
-    outlives_terminal: bool
-    """Whether the runs go on when the sweep's terminal closes."""
-
-    def start(self, jobs: Sequence[Job]) -> None: ...
-
-    def poll(self) -> bool:
-        """Start whatever now has room, and say whether any run has yet to end."""
-
-    def stop(self) -> None:
-        """Have every run save and exit, and wait until they have."""
 
 
 class RunProcess:
@@ -116,38 +108,26 @@ def visible_gpus() -> list[str]:
     return [] if listing.returncode else listing.stdout.split()
 
 
-class LocalLauncher:
+def run_here(jobs: Sequence[Job], workers: int, runs_per_gpu: int | None = None) -> Launch:
     """A run that leaves the choice of card open gets the one with the fewest runs."""
-
-    outlives_terminal = False
-
-    def __init__(self, workers: int, runs_per_gpu: int | None = None) -> None:
-        self._workers = workers
-        self._runs_per_gpu = runs_per_gpu or workers
-        self._gpus = visible_gpus()
-        self._waiting: list[Job] = []
-        self._running: list[RunProcess] = []
-
-    def start(self, jobs: Sequence[Job]) -> None:
-        self._waiting = list(jobs)
-
-    def poll(self) -> bool:
-        for process in [process for process in self._running if not process.is_running()]:
-            process.wait()
-            self._running.remove(process)
-        while self._waiting and len(self._running) < self._workers:
-            load = Counter(process.gpu for process in self._running)
-            gpus = self._gpus if self._waiting[0].device in ("auto", "gpu") else []
-            gpu = min(gpus, key=lambda name: load[name], default=None)
-            if gpu and load[gpu] >= self._runs_per_gpu:
-                break
-            self._running.append(RunProcess(self._waiting.pop(0).path, Path.cwd(), gpu))
-        return bool(self._running)
-
-    def stop(self) -> None:
-        for process in self._running:
+    waiting, cards = list(jobs), visible_gpus()
+    running: list[RunProcess] = []
+    try:
+        while waiting or running:
+            while waiting and len(running) < workers:
+                load = Counter(process.gpu for process in running)
+                gpu = min(cards, key=load.__getitem__) if cards and waiting[0].device in ("auto", "gpu") else None
+                if gpu and load[gpu] >= (runs_per_gpu or workers):
+                    break
+                running.append(RunProcess(waiting.pop(0).path, Path.cwd(), gpu))
+            yield
+            for process in [process for process in running if not process.is_running()]:
+                process.wait()
+                running.remove(process)
+    finally:
+        for process in running:
             process.ask_to_stop()
-        for process in self._running:
+        for process in running:
             process.stop()
 
 
@@ -165,77 +145,54 @@ def _ray_task(job: Job, working_folder: Path) -> None:
         process.stop()
 
 
-class RayLauncher:
+def run_on_ray(jobs: Sequence[Job], workers: int | None, address: str | None, runs_per_gpu: int | None) -> Launch:
     """Joins the cluster at `address`, or else starts a Ray of its own on this machine."""
+    import ray
 
-    outlives_terminal = False
+    address = address or os.environ.get("RAY_ADDRESS") or "local"
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    threads = max(job.threads for job in jobs)
+    cores = threads * workers if workers else max(usable_cores(), threads)
+    own_ray = {"include_dashboard": False, "object_store_memory": 100 * 2**20, "num_cpus": cores}
+    try:
+        with signal_handlers_kept():
+            ray.init(address, logging_level=logging.ERROR, **own_ray if address == "local" else {})
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"Cannot reach Ray at {address} ({one_line(error)}). Check the address.") from None
 
-    def __init__(self, workers: int | None, address: str | None, runs_per_gpu: int | None = None) -> None:
-        import ray
+    # Rounded down to Ray's precision, so that the shares of one card never add up to more than 1.
+    share = 10_000 // (runs_per_gpu or 1) / 10_000
+    needs = {job: {"CPU": job.threads, "GPU": share * (job.device == "gpu"), "memory": int(job.memory)} for job in jobs}
+    train = ray.remote(max_retries=RETRIES, retry_exceptions=[CutShort])(_ray_task)
+    waiting, tasks = list(jobs), list[ray.ObjectRef]()
+    try:
+        _check_room(needs, [node["Resources"] for node in ray.nodes() if node["Alive"]], may_grow=address != "local")
+        while waiting or tasks:
+            while waiting and len(tasks) < (workers or len(jobs)):
+                cpus, gpus, memory = needs[job := waiting.pop(0)].values()
+                tasks.append(train.options(num_cpus=cpus, num_gpus=gpus, memory=memory).remote(job, Path.cwd()))
+            yield
+            ended, tasks = ray.wait(tasks, num_returns=len(tasks), timeout=0)
+            for task in ended:
+                try:
+                    ray.get(task)
+                except ray.exceptions.RayError as error:
+                    logger.warning(f"Ray gave up on a run: {str(error).strip().splitlines()[-1]}")
+    finally:
+        for task in tasks:
+            ray.cancel(task)
+        wait_until_released([job.path for job in jobs])
+        ray.shutdown()
 
-        self._ray = ray
-        self._workers = workers
-        self._address = address or os.environ.get("RAY_ADDRESS") or "local"
-        # Rounded down to Ray's precision, so that the shares of one card never add up to more than 1.
-        self._gpu_share = 10_000 // (runs_per_gpu or 1) / 10_000
-        self._jobs: Sequence[Job] = []
-        self._waiting: list[Job] = []
-        self._tasks: list[Any] = []
 
-    def start(self, jobs: Sequence[Job]) -> None:
-        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-        threads = max(job.threads for job in jobs)
-        cores = threads * self._workers if self._workers else max(usable_cores(), threads)
-        own_ray = {"include_dashboard": False, "object_store_memory": 100 * 2**20, "num_cpus": cores}
-        options = own_ray if self._address == "local" else {}
-        try:
-            with signal_handlers_kept():
-                self._ray.init(self._address, logging_level=logging.ERROR, **options)
-        except (ConnectionError, ValueError) as error:
-            raise InputError(f"Cannot reach Ray at {self._address} ({one_line(error)}). Check the address.") from None
-        self._check_room(jobs)
-        self._jobs, self._waiting = jobs, list(jobs)
-
-    def _needs(self, job: Job) -> dict[str, float]:
-        return {"CPU": job.threads, "GPU": self._gpu_share * (job.device == "gpu"), "memory": int(job.memory)}
-
-    def _check_room(self, jobs: Sequence[Job]) -> None:
-        """Ray would keep a task that fits no machine waiting for ever."""
-        nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
-        for job in jobs:
-            if not any(all(node.get(name, 0) >= need for name, need in self._needs(job).items()) for node in nodes):
-                problem = (
-                    f"No machine of this Ray has what {job.path} needs: threads={job.threads}, "
-                    f"device={job.device} and {gigabytes(job.memory)} of memory."
-                )
-                if self._address == "local":
-                    raise InputError(f"{problem} Ask for less, or join a cluster with --ray-address.")
-                logger.warning(f"{problem} It waits until one joins.")
-                return
-
-    def poll(self) -> bool:
-        ray = self._ray
-        ended, self._tasks = ray.wait(self._tasks, num_returns=len(self._tasks), timeout=0) if self._tasks else ([], [])
-        for task in ended:
-            try:
-                ray.get(task)
-            except ray.exceptions.RayError as error:
-                logger.warning(f"Ray gave up on a run: {str(error).strip().splitlines()[-1]}")
-        while self._waiting and len(self._tasks) < (self._workers or len(self._jobs)):
-            job = self._waiting.pop(0)
-            needs = self._needs(job)
-            train = ray.remote(_ray_task).options(
-                num_cpus=needs["CPU"],
-                num_gpus=needs["GPU"],
-                memory=needs["memory"],
-                max_retries=RETRIES,
-                retry_exceptions=[CutShort],
+def _check_room(needs: dict[Job, dict[str, float]], nodes: Sequence[dict[str, float]], may_grow: bool) -> None:
+    """Ray would keep a task that fits no machine waiting for ever."""
+    for job, need in needs.items():
+        if not any(all(node.get(name, 0) >= need[name] for name in need) for node in nodes):
+            problem = (
+                f"No machine of this Ray has what {job.path} needs: threads={job.threads}, "
+                f"device={job.device} and {gigabytes(job.memory)} of memory."
             )
-            self._tasks.append(train.remote(job, Path.cwd()))
-        return bool(self._tasks)
-
-    def stop(self) -> None:
-        for task in self._tasks:
-            self._ray.cancel(task)
-        wait_until_released([job.path for job in self._jobs])
-        self._ray.shutdown()
+            if not may_grow:
+                raise InputError(f"{problem} Ask for less, or join a cluster with --ray-address.")
+            return logger.warning(f"{problem} It waits until one joins.")

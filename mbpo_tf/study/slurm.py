@@ -11,25 +11,27 @@ import tempfile
 import time
 import zlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import submitit
+from submitit.core.utils import FailedJobError
 
 from mbpo_tf.config.loading import parse_override
 from mbpo_tf.core.errors import InputError, one_line
-from mbpo_tf.study.launchers import RETRIES, Job, RunProcess, wait_until_released
+from mbpo_tf.study.launchers import RETRIES, Job, Launch, RunProcess, wait_until_released
 from mbpo_tf.study.runs import read_run
 
 logger = logging.getLogger(__name__)
 
 MOST_TIMEOUTS = 100
 GRACE_SECONDS = 300
-MOST_SECONDS_BETWEEN_POLLS = 30
+FORGET_SECONDS = 600
 # The states that end a job for good, by whether its run is to blame. In any other, such as SUSPENDED, it lives on.
 _LOST = ("NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "TIMEOUT")
-_ENDED = ("COMPLETED", "FAILED", "CANCELLED", "OUT_OF_MEMORY", "DEADLINE", "PURGED", *_LOST)
+_ENDED = ("COMPLETED", "FAILED", "CANCELLED", "OUT_OF_MEMORY", "DEADLINE", *_LOST)
+_ENDED_LOCALLY = ("FINISHED", "INTERRUPTED")
 # Slurm refuses some of these beside our own request, and would add others to it.
 _REPLACED_BY = {
     "name": {"job_name"},
@@ -97,42 +99,22 @@ class TrainingJob:
         return submitit.helpers.DelayedSubmission(TrainingJob(), run, working_folder)
 
 
-class SlurmLauncher:
+class Slurm:
     """`options` are submitit's parameters. `cluster=local` tries the same jobs on this machine, all at once."""
 
-    outlives_terminal = True
-
-    def __init__(self, out: Path, workers: int | None, options: Mapping[str, Any]) -> None:
-        self._options = dict(options)
+    def __init__(self, out: Path, workers: int | None, options: Sequence[str]) -> None:
+        self._options = parse_options(options)
         self._cluster = str(self._options.pop("cluster", "slurm"))
         self._folder, self._workers = out / ".slurm", workers
         names = (self._options.get(key) for key in ("slurm_job_name", "job_name", "slurm_name", "name"))
         self._name = str(next(filter(None, names), f"mbpo-{zlib.crc32(bytes(out.resolve())):08x}"))
-        self._jobs: Sequence[Job] = []
-        self._queued: dict[submitit.Job, Job] = {}
-        self._lost: list[Job] = []
-        self._losses: Counter[tuple[Path, int]] = Counter()
-        self._started_at = self._next_poll = time.monotonic()
         if self._cluster == "slurm":
-            self._check_queue()
+            _check_queue(self._name)
         try:
             with tempfile.TemporaryDirectory() as scratch:  # making an executor makes its folder
                 self._executor(Path(scratch), [Job(out, 1, 0, "auto")])
         except (NameError, TypeError, ValueError, AssertionError) as error:
             raise InputError(f"submitit refused a --slurm option ({one_line(error)}). Correct it.") from None
-
-    def _check_queue(self) -> None:
-        """Jobs outlive a sweep whose connection dropped, and must not be submitted a second time."""
-        if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
-            raise InputError("There is no Slurm here. Run this on a login node, or use --launcher local.")
-        states = self._states()
-        if states is None:
-            raise InputError("Slurm did not say whether this study's jobs are in its queue. Try again when it answers.")
-        if set(states.values()) - set(_ENDED):
-            raise InputError(
-                "This study's jobs are still in Slurm's queue. Watch them with mbpo status, "
-                f"or end them with: scancel --name={self._name}"
-            )
 
     def _executor(self, folder: Path, jobs: Sequence[Job]) -> submitit.AutoExecutor:
         ours = {
@@ -153,70 +135,75 @@ class SlurmLauncher:
         executor.update_parameters(**ours | self._options)
         return executor
 
-    def start(self, jobs: Sequence[Job]) -> None:
-        # A sweep that is itself a job would hand its own memory down, and srun refuses two kinds of limit.
-        for unit in ("CPU", "GPU", "NODE"):
-            os.environ.pop(f"SLURM_MEM_PER_{unit}", None)
-        self._jobs = jobs
-        try:
-            self._submit(jobs)
-        except submitit.core.utils.FailedJobError as error:
-            raise InputError(f"Slurm refused the jobs ({one_line(error)}). Correct the --slurm options.") from None
-
-    def _submit(self, jobs: Sequence[Job]) -> None:
+    def _submit(self, jobs: Sequence[Job]) -> dict[submitit.Job, Job]:
         """The jobs of an array all get the same resources, so those that need a GPU have their own."""
+        queued: dict[submitit.Job, Job] = {}
         for needs_gpu in (True, False):
             if array := [job for job in jobs if (job.device == "gpu") == needs_gpu]:
                 paths, executor = [job.path for job in array], self._executor(self._folder, array)
-                submitted = executor.map_array(TrainingJob(), paths, [Path.cwd()] * len(array))
-                self._queued.update(zip(submitted, array, strict=True))
+                queued.update(
+                    zip(executor.map_array(TrainingJob(), paths, [Path.cwd()] * len(array)), array, strict=True)
+                )
+        return queued
 
-    def _states(self) -> dict[str, str] | None:
-        """By job id, or None if Slurm does not answer. submitit's own view takes a suspended job for an ended one."""
-        if self._cluster != "slurm":
-            return {queued.job_id: "COMPLETED" if queued.done() else "RUNNING" for queued in self._queued}
-        query = ["squeue", "--noheader", "--all", "--array", "--states=all", "--format=%i %T", f"--name={self._name}"]
-        unfiltered = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
-        answer = subprocess.run(query, capture_output=True, text=True, check=False, env=unfiltered)
-        if answer.returncode:
-            logger.warning(f"squeue failed: {' '.join(answer.stderr.split())}")
-            return None
-        return dict(re.findall(r"^(\S+) (\w+)", answer.stdout, flags=re.MULTILINE))
+    def run(self, jobs: Sequence[Job], is_hung_up: Callable[[], bool]) -> Launch:
+        """The jobs outlive a terminal that closes."""
+        # A sweep that is itself a job would hand its own memory down, and srun refuses two kinds of limit.
+        for unit in ("CPU", "GPU", "NODE"):
+            os.environ.pop(f"SLURM_MEM_PER_{unit}", None)
+        try:
+            queued, forgot_at = self._submit(jobs), time.monotonic()
+        except FailedJobError as error:
+            raise InputError(f"Slurm refused the jobs ({one_line(error)}). Correct the --slurm options.") from None
+        losses: Counter[tuple[Path, int]] = Counter()
+        lost: list[Job] = []
+        try:
+            while queued or lost:
+                yield
+                if time.monotonic() > forgot_at + FORGET_SECONDS:
+                    submitit.SlurmJob.watcher.clear()  # it stops asking about a job that it once saw suspended
+                    forgot_at = time.monotonic()
+                for each in list(queued):
+                    state = each.state.partition(" ")[0]
+                    if state in _ENDED + _ENDED_LOCALLY or each.paths.result_pickle.exists():
+                        job = queued.pop(each)
+                        lost += [job] * self._is_lost(job, state, losses)
+                room = max((self._workers or len(jobs)) - len(queued), 0)
+                try:
+                    queued |= self._submit(lost[:room])
+                except FailedJobError as error:
+                    logger.warning(f"Slurm refused to take a job again ({one_line(error)}).")
+                del lost[:room]
+        finally:
+            if not is_hung_up():
+                for each in queued:
+                    each.cancel(check=False)
+                wait_until_released([job.path for job in jobs])
 
-    def poll(self) -> bool:
-        now = time.monotonic()
-        if now >= self._next_poll:
-            # Less and less often, since every call loads a controller that the whole cluster shares.
-            self._next_poll = now + min((now - self._started_at) / 10, MOST_SECONDS_BETWEEN_POLLS)
-            if (states := self._states()) is not None:
-                for queued in list(self._queued):
-                    if (state := states.get(queued.job_id, "PURGED")) in _ENDED:
-                        self._on_end(self._queued.pop(queued), state)
-                self._submit_lost()
-        return bool(self._queued or self._lost)
-
-    def _on_end(self, job: Job, state: str) -> None:
+    def _is_lost(self, job: Job, state: str, losses: Counter[tuple[Path, int]]) -> bool:
         run = read_run(job.path)
         if run.status in ("finished", "failed"):
-            return
+            return False
         # Only losses without progress count. A job fails after its run has saved where Slurm forbids requeueing.
-        self._losses[job.path, run.saved_at] += 1
-        is_lost = state in _LOST or (state, run.status) == ("FAILED", "stopped")
-        if is_lost and self._losses[job.path, run.saved_at] <= RETRIES:
-            logger.warning(f"The job of {job.path} ended as {state}, and will be submitted again.")
-            self._lost.append(job)
-        else:
-            logger.warning(f"The job of {job.path} ended as {state} before its run did. Its log is in {self._folder}.")
+        losses[job.path, run.saved_at] += 1
+        is_lost = state in _LOST or (run.status == "stopped" and state != "CANCELLED")
+        is_lost = is_lost and losses[job.path, run.saved_at] <= RETRIES
+        outcome = "It will be submitted again." if is_lost else f"Its log is in {self._folder}."
+        logger.warning(f"The job of {job.path} ended before its run did, in the state {state}. {outcome}")
+        return is_lost
 
-    def _submit_lost(self) -> None:
-        room = max((self._workers or len(self._jobs)) - len(self._queued), 0)
-        again, self._lost = self._lost[:room], self._lost[room:]
-        try:
-            self._submit(again)
-        except submitit.core.utils.FailedJobError as error:
-            logger.warning(f"Slurm refused to take a job again ({one_line(error)}).")
 
-    def stop(self) -> None:
-        for queued in self._queued:
-            queued.cancel(check=False)
-        wait_until_released([job.path for job in self._jobs])
+def _check_queue(name: str) -> None:
+    """Jobs outlive a sweep whose connection dropped, and must not be submitted a second time."""
+    if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
+        raise InputError("There is no Slurm here. Run this on a login node, or use --launcher local.")
+    query = ["squeue", "--noheader", "--all", "--states=all", "--format=%T", f"--name={name}"]
+    unfiltered = {key: value for key, value in os.environ.items() if not key.startswith("SQUEUE_")}
+    answer = subprocess.run(query, capture_output=True, text=True, check=False, env=unfiltered)
+    if answer.returncode:
+        raise InputError("Slurm did not say whether this study's jobs are in its queue. Try again when it answers.")
+    if set(answer.stdout.split()) - set(_ENDED):
+        raise InputError(
+            "This study's jobs are still in Slurm's queue. Watch them with mbpo status, "
+            f"or end them with: scancel --name={name}"
+        )

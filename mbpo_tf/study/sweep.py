@@ -5,7 +5,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from mbpo_tf.plan import make_plan
 from mbpo_tf.runs.folder import RunFolder, exclusive
 from mbpo_tf.runs.resources import divide_machine
 from mbpo_tf.study.grid import Point, at_point
-from mbpo_tf.study.launchers import Job, Launcher, LocalLauncher, RayLauncher
+from mbpo_tf.study.launchers import Job, Launch, run_here, run_on_ray
 from mbpo_tf.study.runs import Run, find_runs, read_run
 
 logger = logging.getLogger(__name__)
@@ -83,18 +83,18 @@ class Placement(NamedTuple):
                 "Ray is asked for GPUs only by runs with device=gpu. Add that, or leave --runs-per-gpu out."
             )
 
-    def open(self, out: Path, trials: Sequence[Trial]) -> tuple[Launcher, int]:
+    def open(self, out: Path, trials: Sequence[Trial], stop: StopRequest) -> tuple[Callable[[list[Job]], Launch], int]:
         """The launcher, and the threads of each new run whose config names none."""
-        threads = max((trial.point.config.threads or 0 for trial in trials), default=0)
+        threads = max(trial.point.config.threads or 0 for trial in trials)
         if self.launcher == "local":
-            memory = max((trial.memory for trial in trials), default=1)
-            workers, threads = divide_machine(len(trials), memory, self.workers, threads)
-            return LocalLauncher(workers, self.runs_per_gpu), threads
+            workers, threads = divide_machine(len(trials), max(each.memory for each in trials), self.workers, threads)
+            return lambda jobs: run_here(jobs, workers, self.runs_per_gpu), threads
         if self.launcher == "ray":
-            return RayLauncher(self.workers, self.ray_address, self.runs_per_gpu), threads or 1
-        from mbpo_tf.study.slurm import SlurmLauncher, parse_options
+            return lambda jobs: run_on_ray(jobs, self.workers, self.ray_address, self.runs_per_gpu), threads or 1
+        from mbpo_tf.study.slurm import Slurm
 
-        return SlurmLauncher(out, self.workers, parse_options(self.slurm)), threads or 1
+        slurm = Slurm(out, self.workers, self.slurm)
+        return lambda jobs: slurm.run(jobs, lambda: stop.reason == "SIGHUP"), threads or 1
 
 
 def plan_trials(points: Sequence[Point], out: Path, where: Placement) -> list[Trial]:
@@ -130,12 +130,11 @@ def assign_folders(points: Sequence[Point], out: Path) -> list[Trial]:
 
     claimed: dict[int, Trial] = {}
     refusals: dict[int, str] = {}
-    for shared in (("steps", "preset"), ("steps",), ()):  # the closest matches choose first
+    for same_length in (True, False):  # points of the same length as a run choose first
         for index, point in enumerate(points):
             candidates = [] if index in claimed else unclaimed.get(_identity(point.config), [])
             for run, config in candidates:
-                is_match = all(getattr(config, key) == getattr(point.config, key) for key in shared)
-                if is_match and run.saved_at <= point.config.length:
+                if (config.steps == point.config.steps or not same_length) and run.saved_at <= point.config.length:
                     trial = Trial(point, run.path, run)
                     if refusal := _refusal(trial, run):
                         refusals[index] = f"The sweep leaves {run.path} as it is, and starts a new run. {refusal}"
@@ -189,15 +188,20 @@ def _names(out: Path, point: Point) -> Iterator[Path]:
     return (out / (name if number == 1 else f"{name}_{number}") for number in itertools.count(1))
 
 
-@contextmanager
-def enqueued(trials: Sequence[Trial], out: Path, where: Placement) -> Iterator[tuple[Launcher, list[Job]]]:
-    """The unfinished runs as jobs, while other sweeps are kept out."""
-    pending = [trial for trial in trials if trial.action != "skip"]
-    launcher, threads = where.open(out, pending)
+def finish(trials: Sequence[Trial], out: Path, where: Placement, stop: StopRequest) -> Launch:
+    """Train until all runs have ended or a stop is asked for, and yield a few times a second meanwhile."""
+    if not (pending := [trial for trial in trials if trial.action != "skip"]):
+        return
+    launcher, threads = where.open(out, pending, stop)
     with exclusive(out / ".sweep.lock", f"Another sweep is running in {out}. Watch it with mbpo status {out}."):
         if busy := [trial.path for trial in pending if RunFolder(trial.path).is_locked()]:
             raise InputError(f"Another process is training in {busy[0]}. Stop it, or let it finish.")
-        yield launcher, [enqueue(trial, threads) for trial in pending]
+        with closing(launcher([enqueue(trial, threads) for trial in pending])) as launch:
+            for _ in launch:
+                yield
+                if stop.reason:
+                    break
+                time.sleep(POLL_SECONDS)
 
 
 def enqueue(trial: Trial, threads: int) -> Job:
@@ -208,18 +212,3 @@ def enqueue(trial: Trial, threads: int) -> Job:
         write_text(folder.config, config_text(revise(config, {"threads": threads})))
         folder.update_record(status="waiting", message=None)
     return Job(trial.path, threads, trial.memory, config.device)
-
-
-def drive(launcher: Launcher, jobs: Sequence[Job], stop: StopRequest, refresh: Callable[[], None]) -> None:
-    """Run until all have ended or a stop is asked for. Only a scheduler's jobs are left running, after a hang-up."""
-    if not jobs:
-        return
-    try:
-        launcher.start(jobs)
-        while not stop.reason and launcher.poll():
-            refresh()
-            time.sleep(POLL_SECONDS)
-    finally:
-        if not (stop.reason == "SIGHUP" and launcher.outlives_terminal):
-            launcher.stop()
-    refresh()

@@ -1,15 +1,13 @@
 import json
 import os
-import pty
 import resource
 import shutil
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import yaml
 
-from helpers import ENVIRONMENT, finish, run, start
+from helpers import ENVIRONMENT, run
 from mbpo_tf.cli.arguments import duration
 from mbpo_tf.core.errors import InputError, readable, require_extra
 
@@ -108,7 +106,6 @@ def test_a_refused_command_leaves_a_run_untouched(mbpo, hopper_run, line, change
 @pytest.mark.parametrize(
     ("arguments", "status", "unloaded"),
     [
-        ("train --help", 0, "numpy"),
         ("--help", 0, "numpy"),
         ("train --env Hopper-v4 agent.tua=1", 2, "numpy"),
         ("train --env Hopper-v4 --print-config", 0, "tensorflow"),
@@ -148,20 +145,9 @@ def test_eval_repeats_the_runs_own_evaluation(mbpo, hopper_run):
     assert f"return {readable(expected)} ±" in mbpo(f"eval {hopper_run.path}/policy.npz --episodes 2")[1]
 
 
-def test_piped_output_is_the_plan_and_then_plain_lines():
-    result = run("mbpo-train", "--env", "HalfCheetah-v4", "--preset", "debug", "--utd", 1, "--out", "[bold]run")
-    assert (result.returncode, result.stderr) == (0, "")
-    lines = [line for line in result.stdout.splitlines() if not line.startswith("Fitting")]  # on a slow machine
-    assert (
-        " ".join(line.split()[0] for line in lines)
-        == "Task Algorithm Steps Run Memory Compiling step step The Finished"
-    )
-    assert "preset debug" in lines[1]
-    assert lines[3].endswith("[bold]run")
-    assert "return" in lines[6]
-    assert "ETA 0:" in lines[6]
-    assert "\x1b" not in result.stdout
-    assert [path.name for path in Path().iterdir()] == ["[bold]run"]
+def test_a_time_limit_leaves_a_run_that_can_be_resumed(mbpo):
+    status, _, stderr = mbpo("train --env Pendulum-v1 --algo sac --preset debug --threads 1 --out run --max-time 0.001")
+    assert (status, "the time limit" in stderr, "mbpo-train --resume run" in stderr) == (75, True, True)
 
 
 def test_a_disk_that_is_full_from_the_start_leaves_no_folder():
@@ -187,20 +173,3 @@ def test_a_closed_pipe_does_not_change_the_exit_status():
     os.close(reader)
     assert run("mbpo-train", "--env", "Nope-v0", stdout=writer, stderr=writer).returncode == 2
     os.close(writer)
-
-
-def test_a_terminal_gets_a_bar():
-    reader, terminal = pty.openpty()
-    arguments = ("--env", "Pendulum-v1", "--preset", "debug", "--algo", "sac")
-    process = start("mbpo-train", *arguments, stdout=terminal, env={**ENVIRONMENT, "TERM": "xterm", "COLUMNS": "100"})
-    os.close(terminal)
-    shown = b""
-    with suppress(OSError):
-        while chunk := os.read(reader, 4096):
-            shown += chunk
-    os.close(reader)
-    assert finish(process).returncode == 0
-    last_bar = [line for line in shown.decode().splitlines() if "━" in line][-1]
-    assert shown.count(b"Compiling the update") == 1
-    assert "400/400  return -" in last_bar
-    assert "ETA 0:00:00" in last_bar

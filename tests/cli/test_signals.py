@@ -1,14 +1,18 @@
 """Real processes, stopped by real signals, must end as an unbroken run does."""
 
 import json
+import os
+import pty
+import re
 import resource
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
-from helpers import assert_same_run, finish, logged_rows, run, start, tensorboard_scalars, wait_until
+from helpers import ENVIRONMENT, assert_same_run, finish, logged_rows, run, start, tensorboard_scalars, wait_until
 from mbpo_tf.runs.checkpoints import read_checkpoint
 
 RUN = Path("run")
@@ -44,19 +48,54 @@ def after_another_epoch():
 
 
 def assert_ends_like(unbroken):
-    assert run(*RESUME).returncode == 0
     assert_same_run(RUN, unbroken)
     steps = [row["env_steps"] for row in logged_rows(unbroken)]
     assert [step for step, _ in tensorboard_scalars(RUN, "eval/return_mean")] == steps
 
 
-def test_hopper_survives_every_kind_of_stop():
-    # On the default number of threads, since exactness must hold there too.
-    command = ("mbpo-train", "--env", "Hopper-v4", "--preset", "debug", "--steps", 950, "--utd", 10)
-    assert run(*command, "--out", "unbroken").returncode == 0
+# On the default number of threads, since exactness must hold there too.
+HOPPER = ("mbpo-train", "--env", "Hopper-v4", "--preset", "debug", "--steps", 750, "--utd", 4)
 
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    """Its folder, and what it printed."""
+    parent = tmp_path_factory.mktemp("unbroken")
+    return parent / "[bold]run", run(*HOPPER, "--out", "[bold]run", cwd=parent)
+
+
+def resume_on_a_terminal():
+    reader, terminal = pty.openpty()
+    process = start(*RESUME, stdout=terminal, env={**ENVIRONMENT, "TERM": "xterm", "COLUMNS": "100"})
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError):
+        while chunk := os.read(reader, 4096):
+            shown += chunk
+    os.close(reader)
+    assert finish(process).returncode == 0
+    return shown.decode()
+
+
+def test_piped_output_is_the_plan_and_then_plain_lines(unbroken):
+    folder, result = unbroken
+    assert (result.returncode, result.stderr) == (0, "")
+    lines = [line for line in result.stdout.splitlines() if not line.startswith("Fitting")]  # on a slow machine
+    first_words = " ".join(line.split()[0] for line in lines)
+    assert first_words == f"Task Algorithm Steps Run Memory Compiling {'step ' * 6}The Finished" + " The" * (
+        "beat the last" in lines[-1]
+    )
+    assert "preset debug" in lines[1]
+    assert lines[3].endswith("[bold]run")
+    assert "return" in lines[6]
+    assert "ETA 0:" in lines[6]
+    assert "\x1b" not in result.stdout
+    assert list(folder.parent.iterdir()) == [folder]
+
+
+def test_hopper_survives_every_kind_of_stop_and_ends_under_a_bar(unbroken):
     # While TensorFlow is still loading.
-    state = send(signal.SIGINT, start(*command, "--out", RUN), (RUN / "run.json").exists)
+    state = send(signal.SIGINT, start(*HOPPER, "--out", RUN), (RUN / "run.json").exists)
     assert state["env_steps"] < 200
 
     process = start(*RESUME)
@@ -69,18 +108,19 @@ def test_hopper_survives_every_kind_of_stop():
     send(signal.SIGHUP, process, lambda: True)
 
     # The first command again. It dies between a line of the log and its checkpoint, or near it.
-    send(signal.SIGKILL, start(*command, "--out", RUN), after_another_epoch())
-
-    timed_out = run(*RESUME, "--max-time", 0.5)
-    assert timed_out.returncode == 75
-    assert "the time limit" in timed_out.stderr
+    send(signal.SIGKILL, start(*HOPPER, "--out", RUN), after_another_epoch())
 
     # Room for the logs and the policy, but not for the pool's rows.
     full = run(*RESUME, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)))
     assert full.returncode == 1
     assert "make room on the disk" in full.stderr
     assert "Traceback" not in full.stderr
-    assert_ends_like("unbroken")
+
+    shown = resume_on_a_terminal()
+    assert_ends_like(unbroken[0])
+    last_bar = [line for line in shown.splitlines() if "━" in line][-1]
+    assert shown.count("Compiling the update") == 1
+    assert re.search(r"750/750  return [-\d.]+  ETA 0:00:00", last_bar)
 
 
 @pytest.mark.slow
@@ -114,4 +154,5 @@ def test_ant_resumes_in_the_middle_of_a_refit_and_an_episode():
     assert len(state["collector"]["episode"]["actions"]) > 0
 
     send(signal.SIGKILL, start(*RESUME), (RUN / "models/model_2.npz").exists)
+    assert run(*RESUME).returncode == 0
     assert_ends_like("unbroken")

@@ -186,7 +186,7 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
         ("seed: 1\n---\nseed: 2\n", "2 YAML documents"),
         ("seed: !!python/object/apply:os.getpid []\n", "Cannot read"),
         ("\x00\x01\x02", "not YAML text"),
-        pytest.param("a: " + "[" * 5000, "Cannot read", id="deep"),
+        pytest.param("- " * 5000, "Cannot read", id="deep"),
         ("agent: &loop {tau: *loop}\n", "more than the limit"),
         pytest.param(BOMB, "more than the limit", id="aliases"),
         pytest.param("#" * (MAX_FILE_BYTES + 1), "over the limit", id="large"),

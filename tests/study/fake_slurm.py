@@ -14,7 +14,7 @@ from pathlib import Path
 
 def install(folder):
     folder.mkdir()
-    for name in ("sbatch", "srun", "squeue", "scancel", "scontrol"):
+    for name in ("sbatch", "srun", "squeue", "sacct", "scancel", "scontrol"):
         (folder / name).write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-IS", __file__, name])} "$@"\n')
         (folder / name).chmod(0o755)
     return {"FAKE_SLURM": str(folder), "PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
@@ -89,11 +89,20 @@ def srun(*arguments):
 def squeue(*flags):
     if (home() / "down").exists():
         sys.exit("slurm_load_jobs error: Unable to contact slurm controller")
-    assert {"--noheader", "--array", "--format=%i %T"} <= set(flags)
+    assert {"--noheader", "--format=%T"} <= set(flags)
     for job in jobs():
         is_shown = "--states=all" in flags or state(job) in ("PENDING", "RUNNING", "COMPLETING")
         if is_shown and f"--name={options(job)['job-name']}" in flags:
-            print(job, state(job))
+            print(state(job))
+
+
+def sacct(*flags):
+    if (home() / "down").exists():
+        sys.exit("sacct: error: Problem talking to the database: Connection refused")
+    print("JobID|State|NodeList")
+    for job in jobs():
+        if job.partition("_")[0] in flags:
+            print(f"{job}|{state(job).replace('CANCELLED', 'CANCELLED by 1000')}|node")
 
 
 def scancel(job):

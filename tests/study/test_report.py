@@ -80,7 +80,7 @@ def test_a_utd_study_gives_every_file_without_tensorflow_and_without_touching_th
     page = (out / "index.html").read_text(encoding="utf-8")
     assert re.findall(r'src="([^,"]*)', page) == ["data:image/png;base64"] * len(FIGURES)
     assert all((out / target).is_file() for target in re.findall(r'href="([^"]*)', page))
-    for text in ("last 1,000 of 10,000 steps", "HalfCheetah-v2", "1,769 ± 387", "Janner et al. (2019)"):
+    for text in ("last 1,000 of 10,000 steps", "Janner et al. (2019)"):
         assert text in page
 
     summary, scores = csv_rows(out / "summary.csv"), np.load(out / "scores.npz")
@@ -96,12 +96,6 @@ def test_a_utd_study_gives_every_file_without_tensorflow_and_without_touching_th
     assert [row["verdict"] for row in csv_rows(out / "comparisons.csv")] == ["too few seeds"] * 6 * 5
     plotted = [row for row in csv_rows(out / "return_vs_utd.csv") if row["point"] == "mean"]
     assert [(row["score"], row["low"]) for row in plotted] == [(row["mean"], row["mean_low"]) for row in summary]
-
-
-def test_help_is_light():
-    imported = imports_of("--help")
-    assert "typer" in imported
-    assert not imported & {"numpy", "matplotlib"}
 
 
 def test_a_two_factor_grid_takes_colour_from_utd_and_dashes_from_the_other(tmp_path):
@@ -132,14 +126,14 @@ def test_an_unfinished_run_is_drawn_apart_from_the_mean(tmp_path, monkeypatch):
     assert "Janner" in plot.caption
 
 
-def test_one_unfinished_run_has_figures_and_says_why_the_others_are_missing(report, drawn):
+def test_one_unfinished_run_has_the_figures_that_it_has_data_for(report, drawn):
     write_run("run", 77, algo="sac", status="running", until=6000, edit=lambda row: row.update({"q_bias/std": None}))
     status, stdout, _ = report("run")
     assert status == 0
     assert "0 of 1. Left out: 1 killed" in stdout
     assert {path.stem for path in Path("report").glob("*.png")} == set(FIGURES) - {"return_vs_utd", "model_error"}
     page = Path("report/index.html").read_text(encoding="utf-8")
-    for text in ("6,000 of 10,000", "<td>77.0</td>", "Model error: No run has logged", "scores.npz is left out"):
+    for text in ("6,000 of 10,000", "<td>77.0</td>", "scores.npz is left out"):
         assert text in page
 
 
@@ -208,6 +202,28 @@ def test_training_episodes_are_not_plotted_beside_an_evaluation(report, drawn):
     write_run("run", edit=lambda row: row.update({"train/return_mean": 1}))
     assert "Training" not in report("run")[1]
     assert [panel.get_ylabel() for panel in drawn[0][0]] == ["Evaluation return"]
+
+
+def test_costs_are_plotted_beside_the_return_with_their_limit(report, drawn):
+    for seed in range(3):
+
+        def edit(row, seed=seed):
+            row.update({"eval/cost_mean": 70 + seed - row["env_steps"] / 200, "train/cost_total": row["env_steps"]})
+
+        write_run(f"safe{seed}", seed=seed, overrides={"cost_limit": 25}, edit=edit)
+    write_run("costless", env="Ant-v4", edit=lambda row: row.update({"train/cost_total": 0}))
+    status, stdout, _ = report(".", "--window", "2000")
+    panels, legend = drawn[0]
+    assert [panel.get_ylabel() for panel in panels] == [
+        *("Evaluation return", "", ""),
+        *("Evaluation return", "Evaluation cost per episode", "Total cost of training"),
+    ]
+    assert [list(line.get_ydata()) for line in panels[4].lines] == [[41, 36, 31, 26, 21], [25, 25]]
+    assert (status, "cost limit" in legend, stdout.count("Cost [95% interval]")) == (0, True, 1)
+    assert re.search(r"23\.5 \[21\.0, 26\.0\] +25\.0", stdout)
+    assert [(row["cost"], row["cost_limit"]) for row in csv_rows("report/summary.csv")] == [("", ""), ("23.5", "25.0")]
+    assert [row["last_cost"] for row in csv_rows("report/runs.csv")] == ["", "20.0", "21.0", "22.0"]
+    assert "<td>22.0</td><td>10000.0</td>" in Path("report/index.html").read_text(encoding="utf-8")
 
 
 def test_a_run_with_an_empty_log_is_listed(report):

@@ -3,13 +3,13 @@
 import csv
 
 import pytest
+from ship_seeds import ship
 
 from fake_runs import write_offline_run, write_run
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.study.report.canvas import Canvas
 from mbpo_tf.study.report.files import write_report
 from mbpo_tf.study.report.groups import read_study
-from mbpo_tf.study.report.ship import ship
 from mbpo_tf.study.report.tables import score_table, terminal_summary
 
 
@@ -22,7 +22,7 @@ def report(tmp_path, monkeypatch):
         for panel in canvas.panels:
             drawn = [(list(line.get_xdata()), list(line.get_ydata())) for line in panel.lines]
             lines[panel.get_xlabel(), panel.get_ylabel()] = drawn
-        return {}
+        return {"png": b""}
 
     def call():
         study = write_report([tmp_path], tmp_path / "out")
@@ -87,11 +87,11 @@ def test_each_dataset_is_a_task_of_its_own(tmp_path):
     write_run(tmp_path / "online", algo="sac", preset="fast")
     study = read_study([tmp_path])
     assert {task: [(group.label, group.seeds) for group in groups] for task, groups in study.tasks.items()} == {
-        "HalfCheetah-v4": [("SAC", 1)],
-        "HalfCheetah-v4 on a/data.h5 of mean return 0": [("CQL", 2)],
-        "HalfCheetah-v4 on a/data.h5 of mean return 1": [("CQL", 1)],
-        "HalfCheetah-v4 on b/data.h5": [("CQL", 1)],
-        "HalfCheetah-v4 on other.h5": [("CQL", 1)],
+        "HalfCheetah-v4": [("SAC, paper preset", 1)],
+        "HalfCheetah-v4 on a/data.h5 of mean return 0": [("CQL, fast preset", 2)],
+        "HalfCheetah-v4 on a/data.h5 of mean return 1": [("CQL, fast preset", 1)],
+        "HalfCheetah-v4 on b/data.h5": [("CQL, fast preset", 1)],
+        "HalfCheetah-v4 on other.h5": [("CQL, fast preset", 1)],
     }
 
 
@@ -107,7 +107,7 @@ def test_offline_runs_are_drawn_against_updates_and_beside_their_data(tmp_path, 
     ]
     for text in ("mean return is -180.", "2,000 of 2,000 updates", "None are shipped for runs on a dataset"):
         assert text in page
-    assert "Published" not in page
+    assert "published" not in page
     row = next(csv.DictReader((tmp_path / "out" / "summary.csv").read_text().splitlines()))
     assert (row["dataset"], row["dataset_return"], row["offline_updates"]) == ("data/replay.h5", "-180.0", "2000")
     (tmp_path / "shipped.json").write_text("[]")
@@ -131,6 +131,6 @@ def test_runs_without_a_task_show_held_out_metrics_and_no_fault(tmp_path, report
     assert [run.notes for run in study.runs] == [[], []]
     summary = terminal_summary(study).splitlines()
     assert (summary[0], summary[-1]) == ("replay.h5 (no task)", "Finished runs with no task to score them on: 2.")
-    assert summary[2].split() == ["BC", "1", "0.25", "none", "none", "none"]
+    assert summary[2].split() == ["BC", "1", "0.25", "none", "none", "none", "last", "400", "of", "4,000", "updates"]
     assert "Final held-out metrics" in page
     assert "factory" not in page

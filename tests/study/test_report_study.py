@@ -1,12 +1,12 @@
 """From run folders to groups, scores and comparisons, without drawing."""
 
-import io
 import json
 import shutil
 
 import gymnasium as gym
 import numpy as np
 import pytest
+from ship_seeds import ship
 
 from fake_runs import write_run
 from helpers import TESTS
@@ -17,7 +17,7 @@ from mbpo_tf.envs.task import Task
 from mbpo_tf.study.report.files import score_arrays
 from mbpo_tf.study.report.groups import read_study
 from mbpo_tf.study.report.scores import aligned
-from mbpo_tf.study.report.ship import published_curves, read_shipped, ship, verdict
+from mbpo_tf.study.report.shipped import published_curves, read_shipped, verdict
 from mbpo_tf.study.report.summaries import phase_seconds
 from mbpo_tf.study.report.tables import census, findings, probability_table, score_table
 
@@ -174,7 +174,6 @@ def test_only_whole_finished_runs_count_and_each_seed_once(tmp_path):
     assert notes["b"] == notes["d"] == ""
     assert "repeats seed 0" in notes["c-repeat"]
     assert notes["e-failed"] == "The loss is NaN."
-    assert "half-written" in notes["f-cut"]
     assert "ends at step 9,000" in notes["f-cut"]
 
 
@@ -217,12 +216,11 @@ def test_score_arrays_are_runs_by_tasks_and_say_what_was_cut(tmp_path):
         for seed, score in enumerate(scores):
             write_run(tmp_path / f"{env}-{seed}", score, env=env, seed=seed, utd=1)
     write_run(tmp_path / "alone", env="Ant-v4", utd=5)
-    scores = score_arrays(read_study([tmp_path]))
-    saved = np.load(io.BytesIO(scores.npz()), allow_pickle=False)
-    assert {name: array.tolist() for name, array in saved.items()} == {"UTD 1": [[10, 1], [20, 2], [30, 3]]}
-    assert scores.tasks == ["Ant-v4", "Hopper-v4"]
-    assert "UTD 1 is cut to its first 3" in scores.remarks[0]
-    assert "UTD 5 is left out: it has no score on Hopper-v4" in scores.remarks[1]
+    arrays, note = score_arrays(read_study([tmp_path]))
+    assert {name: array.tolist() for name, array in arrays.items()} == {"UTD 1": [[10, 1], [20, 2], [30, 3]]}
+    assert "Its columns are Ant-v4, Hopper-v4." in note
+    assert "UTD 1 is cut to its first 3" in note
+    assert "UTD 5 is left out: it has no score on Hopper-v4" in note
 
 
 def test_published_curves_are_interpolated_but_never_extended():

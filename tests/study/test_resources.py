@@ -52,9 +52,8 @@ def cgroups(monkeypatch, tmp_path):
         pytest.param(
             "5:memory:/slurm/job\n3:cpu,cpuacct:/slurm/job\n0::/",
             {
-                "memory/slurm/job/memory.limit_in_bytes": 8 * GB,
-                "memory/slurm/job/memory.usage_in_bytes": 5 * GB,
-                "memory/slurm/job/memory.stat": f"inactive_file 0\ntotal_inactive_file {2 * GB}",
+                "memory/slurm/job/memory.stat": f"hierarchical_memory_limit {8 * GB}\ntotal_cache {2 * GB}\n"
+                f"total_rss {3 * GB}",
                 "cpu,cpuacct/slurm/job/cpu.cfs_quota_us": 400000,
                 "cpu,cpuacct/slurm/job/cpu.cfs_period_us": 100000,
             },

@@ -12,14 +12,14 @@ from pathlib import Path
 
 import psutil
 import pytest
-import submitit  # noqa: F401  (imported mid-test, its logging set-up would make absl close pytest's stream)
+import submitit
 
 import fake_slurm
 from helpers import ENVIRONMENT, ROOT, SCRIPTS, TESTS, assert_same_run, finish, logged_rows, start, wait_until
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.study.grid import grid_points
-from mbpo_tf.study.launchers import RETRIES, LocalLauncher, visible_gpus
-from mbpo_tf.study.slurm import SlurmLauncher, minutes, parse_options
+from mbpo_tf.study.launchers import RETRIES, run_here, visible_gpus
+from mbpo_tf.study.slurm import Slurm, minutes
 from mbpo_tf.study.sweep import assign_folders, enqueue
 
 SWEEP = ("sweep", "--env", "Pendulum-v1", "--algo", "sac", "--preset", "debug", "--out", "study")
@@ -47,6 +47,7 @@ def held_stand_ins(tmp_path, monkeypatch):
 def slurm(tmp_path, monkeypatch):
     for name, value in fake_slurm.install(tmp_path / "slurm").items():
         monkeypatch.setenv(name, value)
+    submitit.SlurmJob.watcher.clear()
     yield fake_slurm.home()
     for job in fake_slurm.jobs():
         if fake_slurm.state(job) == "CANCELLED":
@@ -88,7 +89,7 @@ def waiting_jobs(**axes):
 def poll_until(launcher, condition=None):
     """Without a condition, until every run has ended."""
     deadline = time.monotonic() + 120
-    while launcher.poll():
+    while poll_now(launcher):
         if condition and condition():
             return
         assert time.monotonic() < deadline
@@ -97,14 +98,15 @@ def poll_until(launcher, condition=None):
 
 
 def submit(*options, workers=None, **axes):
-    launcher = SlurmLauncher(Path("study"), workers, parse_options(options))
-    launcher.start(waiting_jobs(**axes))
+    launcher = Slurm(Path("study"), workers, options).run(waiting_jobs(**axes), is_hung_up=lambda: True)
+    next(launcher)
     return launcher
 
 
 def poll_now(launcher):
-    launcher._next_poll = 0
-    return launcher.poll()
+    """Whether any run has yet to end, without submitit's wait between its questions."""
+    submitit.SlurmJob.watcher.clear()
+    return next(launcher, "ended") is None
 
 
 def test_ctrl_c_a_failure_and_new_points(mbpo):
@@ -159,13 +161,12 @@ def test_local_runs_spread_over_the_cards(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     devices = ["auto", "gpu:1", "gpu", "gpu"]
     jobs = [job._replace(device=device) for job, device in zip(waiting_jobs(seed=range(4)), devices, strict=True)]
-    launcher = LocalLauncher(workers=4, runs_per_gpu=1)
-    launcher.start(jobs)
+    launcher = run_here(jobs, workers=4, runs_per_gpu=1)
     poll_until(launcher, lambda: all(is_training(run=job.path) for job in jobs[:3]))
     assert not (jobs[3].path / "train.log").exists()
     os.kill(record(jobs[2].path)["pid"], signal.SIGTERM)
     poll_until(launcher, lambda: is_training(run=jobs[3].path))
-    launcher.stop()
+    launcher.close()
     assert [record(job.path)["gpu"] for job in jobs] == ["4", "4,6", "6", "6"]
 
 
@@ -274,6 +275,26 @@ def test_a_job_that_slurm_loses_is_submitted_again_but_not_for_ever(slurm, state
     assert (poll_now(launcher), len(fake_slurm.jobs())) == (False, jobs)
 
 
+def test_a_job_that_was_suspended_is_still_missed_when_it_is_lost(slurm, monkeypatch):
+    (slurm / "full").touch()
+    launcher = submit()
+    fake_slurm.set_state("100", "SUSPENDED")
+    assert poll_now(launcher)
+    fake_slurm.set_state("100", "NODE_FAIL")
+    monkeypatch.setattr("mbpo_tf.study.slurm.FORGET_SECONDS", 0)
+    next(launcher)
+    assert fake_slurm.jobs() == ["100", "101"]
+
+
+def test_a_lost_job_waits_for_room_among_the_workers(slurm):
+    (slurm / "full").touch()
+    launcher = submit(workers=1, seed=[0, 1])
+    fake_slurm.set_state("100_0", "NODE_FAIL")
+    assert (poll_now(launcher), len(fake_slurm.jobs())) == (True, 2)
+    fake_slurm.set_state("100_1", "CANCELLED")
+    assert (poll_now(launcher), len(fake_slurm.jobs())) == (True, 3)
+
+
 def test_a_silent_controller_is_not_an_empty_queue(slurm, mbpo):
     (slurm / "full").touch()
     launcher = submit()
@@ -297,7 +318,7 @@ def test_slurms_signals_reach_the_run_and_it_goes_on_in_the_next_job(slurm):
     poll_until(launcher, lambda: is_training(starts=3))
     HOLD.unlink()
     poll_until(launcher)
-    assert [fake_slurm.state(job) for job in fake_slurm.jobs()] == ["FAILED", "COMPLETED"]
+    assert (fake_slurm.jobs(), fake_slurm.state("100")) == (["100", "101"], "FAILED")
     assert record()["status"] == "finished"
 
 

@@ -70,10 +70,9 @@ class Plot:
     name: str
     title: str
     caption: str
-    """Without files, the reason why the figure is left out."""
-    files: dict[str, bytes] = field(default_factory=dict)
+    files: dict[str, bytes]
     """By format."""
-    points: list[dict[str, Any]] = field(default_factory=list)
+    points: list[dict[str, Any]]
     """The plotted numbers, as the rows of a table."""
 
 

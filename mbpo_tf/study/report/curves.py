@@ -15,13 +15,14 @@ from matplotlib.ticker import EngFormatter, NullFormatter
 from mbpo_tf.core.errors import InputError, did_you_mean
 from mbpo_tf.study.report.canvas import Canvas, FigureOptions, Plot, Style, legend_text, time_unit, wrapped
 from mbpo_tf.study.report.groups import Group, Study
-from mbpo_tf.study.report.scores import HOLDOUT_METRICS, RETURN, TRAINING_RETURN, aligned
-from mbpo_tf.study.report.ship import published_curves
+from mbpo_tf.study.report.scores import COST, HOLDOUT_METRICS, RETURN, TOTAL_COST, TRAINING_RETURN, aligned
+from mbpo_tf.study.report.shipped import published_curves
 from mbpo_tf.study.report.statistics import CONFIDENCE, MIN_SEEDS, mean_band
 
 MAX_BANDS = 12
 _UNFINISHED: dict[str, Any] = {"linestyle": ":", "linewidth": 1.2, "marker": "x", "markersize": 5}
 _DATASET: dict[str, Any] = {"color": "#555555", "linestyle": (0, (2, 2)), "linewidth": 1}
+_LIMIT: dict[str, Any] = {"color": "#222222", "linestyle": (0, (7, 3)), "linewidth": 1}
 _PUBLISHED_MARKERS = {"MBPO": "D", "SAC": "v", "REDQ": "^", "CrossQ": "P"}
 
 
@@ -42,7 +43,6 @@ class CurveFigure(NamedTuple):
     """A task has panels for each of these along which it has data."""
     ys: Sequence[Axis]
     about: str
-    why_none: str
 
 
 _STEPS = Axis("env_steps", "Real steps")
@@ -50,23 +50,16 @@ _OFFLINE = Axis("offline_updates", "Offline updates")
 _SECONDS = Axis("times/total", "Wall-clock time (s)")
 _TRAINING = Axis(TRAINING_RETURN, "Training-episode return")
 _RETURN = [Axis(RETURN, "Evaluation return"), _TRAINING]
+_COST = [Axis(COST, "Evaluation cost per episode"), Axis(TOTAL_COST, "Total cost of training")]
 
 RETURN_FIGURES = (
-    CurveFigure(
-        "return_vs_steps",
-        "Return against real steps",
-        [_STEPS],
-        _RETURN,
-        "Steps include warm-up.",
-        "No run has logged a return after a real step.",
-    ),
+    CurveFigure("return_vs_steps", "Return against real steps", [_STEPS], _RETURN + _COST, "Steps include warm-up."),
     CurveFigure(
         "return_vs_offline_updates",
         "Return against offline updates",
         [_OFFLINE],
-        _RETURN,
+        _RETURN + _COST[:1],
         "These updates use the dataset alone, before any real step.",
-        "No run has logged an evaluation during offline updates.",
     ),
     CurveFigure(
         "return_vs_updates",
@@ -74,7 +67,6 @@ RETURN_FIGURES = (
         [Axis("critic_updates", "Critic updates")],
         _RETURN,
         "Of runs with real steps. Offline updates are counted, and fitting the model is not.",
-        "No run with real steps has logged a return and critic updates.",
     ),
     CurveFigure(
         "return_vs_time",
@@ -82,7 +74,6 @@ RETURN_FIGURES = (
         [_SECONDS],
         _RETURN,
         "Each point lies at its seeds' mean time. Times compare only at equal hardware, threads and load.",
-        "No run has logged a return.",
     ),
 )
 DIAGNOSTIC_FIGURES = (
@@ -92,7 +83,6 @@ DIAGNOSTIC_FIGURES = (
         [_OFFLINE, _STEPS],
         [Axis(key, title, may_be_log="/q_" not in key) for key, title in HOLDOUT_METRICS.items()],
         "On transitions of the dataset that were kept out of training. They show fit and divergence, not return.",
-        "No run has held part of a dataset out. See dataset.holdout_ratio.",
     ),
     CurveFigure(
         "model_error",
@@ -103,7 +93,6 @@ DIAGNOSTIC_FIGURES = (
             Axis("model/fresh_mse", "MSE on fresh transitions", may_be_log=True),
         ],
         "Fresh transitions were collected since the last refit, so the model has never seen them.",
-        "No run has logged model/holdout_mse or model/fresh_mse, which takes a fitted model.",
     ),
     CurveFigure(
         "q_bias",
@@ -115,7 +104,6 @@ DIAGNOSTIC_FIGURES = (
         ],
         "Q less the Monte Carlo return, normalised as in REDQ. A positive mean is overestimation. "
         "The axis is logarithmic beyond ±1, since the ratio spikes while the return is near 0.",
-        "No run has logged a Q bias. It needs a task, critics, log.q_bias_every, and episodes that can be completed.",
     ),
 )
 
@@ -126,23 +114,26 @@ def metric_figure(key: str, study: Study) -> CurveFigure:
         hint = did_you_mean(key, logged - {key}, otherwise="A run's metrics.jsonl has the names.")
         raise InputError(f"No run has logged a number for {key}. {hint}")
     name = "metric_" + re.sub(r"[^\w.-]", "_", key, flags=re.ASCII)
-    return CurveFigure(name, key, [_OFFLINE, _STEPS], [Axis(key, key)], "", "It was logged at no step or update.")
+    return CurveFigure(name, key, [_OFFLINE, _STEPS], [Axis(key, key)], "")
 
 
-def draw_curves(figure: CurveFigure, study: Study, styles: Mapping[str, Style], options: FigureOptions) -> Plot:
+def draw_curves(figure: CurveFigure, study: Study, styles: Mapping[str, Style], options: FigureOptions) -> Plot | None:
     xs = [_in_readable_units(x, study) for x in figure.xs]
-    panels = [
-        (task, x, y) for task, groups in study.tasks.items() for x in xs for y in figure.ys if _shows(groups, x, y)
+    rows = [
+        [(task, x, y) for y in figure.ys if _shows(groups, x, y)] for task, groups in study.tasks.items() for x in xs
     ]
-    if not panels:
-        return Plot(figure.name, figure.title, figure.why_none)
+    if not (widest := max(map(len, rows))):
+        return None
 
-    canvas = Canvas(len(panels), 3 if len({y for _, _, y in panels}) == 1 else 2, options.size)
-    drawing = _Drawing(styles, options)
-    for panel, (task, x, y) in zip(canvas.panels, panels, strict=True):
-        panel.set(title=wrapped(options.text(task)), xlabel=options.text(x.title), ylabel=options.text(y.title))
-        drawing.add_panel(panel, task, study.tasks[task], x, y)
-        _format_axes(panel, y)
+    # A task with several panels has its own row.
+    columns = {1: 3, 3: 3}.get(widest, 2)
+    places = [place for row in rows for place in (*row, *[None] * (-len(row) % columns if widest > 1 else 0))]
+    canvas, drawing = Canvas(len(places), columns, options.size), _Drawing(styles, options)
+    for panel, place in zip(canvas.panels, places, strict=True):
+        if place:
+            drawing.add_panel(panel, study.tasks[place[0]], *place)
+        else:
+            panel.set_visible(False)
     files = canvas.render(drawing.setting_handles(study), drawing.other_handles)
     caption = " ".join([figure.about, *drawing.remarks, *drawing.credits]).strip()
     return Plot(figure.name, figure.title, caption, files, drawing.points)
@@ -151,6 +142,7 @@ def draw_curves(figure: CurveFigure, study: Study, styles: Mapping[str, Style], 
 def _shows(groups: Sequence[Group], x: Axis, y: Axis) -> bool:
     """Training returns include exploration, so they have a panel of their own, and only where a run needs it."""
     runs = [run for group in groups for run in group.runs if y is not _TRAINING or run.is_unevaluated]
+    runs = [run for run in runs if y not in _COST or run.has_costs]
     return any(aligned([run], x.key, y.key) for run in runs)
 
 
@@ -175,7 +167,9 @@ class _Drawing:
             if label in self._seeds
         }
 
-    def add_panel(self, panel: Axes, task: str, groups: Sequence[Group], x: Axis, y: Axis) -> None:
+    def add_panel(self, panel: Axes, groups: Sequence[Group], task: str, x: Axis, y: Axis) -> None:
+        text = self._options.text
+        panel.set(title=wrapped(text(task)), xlabel=text(x.title), ylabel=text(y.title))
         self._place = {"task": task, "x_axis": x.title, "y_axis": y.title}
         for group in groups:
             self._add_mean(panel, group, x, y, with_band=len(groups) <= MAX_BANDS)
@@ -192,8 +186,22 @@ class _Drawing:
             panel.axhline(level, **_DATASET)
             self._add_handle("dataset's mean return", _DATASET)
             self._record("dataset", "mean return", [None], [level])
+        if y.key == COST:
+            self._add_limits(panel, groups)
         if x is _STEPS and y.key == RETURN:
             self._add_published(panel, task, max(run.last_step for group in groups for run in group.runs))
+        _format_axes(panel, y)
+
+    def _add_limits(self, panel: Axes, groups: Sequence[Group]) -> None:
+        """Where limits differ, one that a single setting has takes that setting's colour."""
+        limits = [group.settings.get("cost_limit") for group in groups]
+        for group, limit in zip(groups, limits, strict=True):
+            if limit is not None:
+                line = panel.axhline(limit, **_LIMIT)
+                if limits.count(limit) == 1 and len(set(limits) - {None}) > 1:
+                    line.set_color(self._styles[group.label].color)
+                self._add_handle("cost limit", _LIMIT)
+                self._record(group.label, "cost limit", [None], [limit])
 
     def _add_mean(self, panel: Axes, group: Group, x: Axis, y: Axis, with_band: bool) -> None:
         curves = aligned(group.counted, x.key, y.key, self._options.smoothing)

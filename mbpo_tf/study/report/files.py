@@ -1,27 +1,30 @@
 """A whole report, from run folders to files: the figures, the page, the CSV tables and the array for rliable."""
 
+import base64
 import csv
 import io
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mbpo_tf.core.errors import InputError, did_you_mean
 from mbpo_tf.core.storage import atomic_write, write_text
+from mbpo_tf.core.version import __version__
+from mbpo_tf.study.report import tables
 from mbpo_tf.study.report.canvas import FigureOptions, Plot, report_look, setting_styles
 from mbpo_tf.study.report.curves import DIAGNOSTIC_FIGURES, RETURN_FIGURES, draw_curves, metric_figure
 from mbpo_tf.study.report.groups import Group, Study, Thresholds, comparisons, read_study, relabel
 from mbpo_tf.study.report.pace import Pace
-from mbpo_tf.study.report.page import page
+from mbpo_tf.study.report.scores import COST, TOTAL_COST
 from mbpo_tf.study.report.settings import printable, value_text
-from mbpo_tf.study.report.ship import ShippedSeeds, read_shipped, verdict
-from mbpo_tf.study.report.statistics import Estimate
+from mbpo_tf.study.report.shipped import ShippedSeeds, read_shipped, verdict
+from mbpo_tf.study.report.statistics import Estimate, mean
 from mbpo_tf.study.report.summaries import draw_phases, draw_utd
 
 PAGE = "index.html"
@@ -37,16 +40,16 @@ def write_report(
     thresholds: Thresholds | None = None,
 ) -> Study:
     study, shipped = read_study(folders, window, thresholds), read_shipped()
-    plots, scores = _draw(study, options or FigureOptions()), score_arrays(study)
-    data = {
-        "summary.csv": summary_csv(study),
-        "runs.csv": runs_csv(study, shipped),
-        "comparisons.csv": comparisons_csv(study),
-        **({"scores.npz": scores.npz()} if scores.arrays else {}),
-    }
+    plots, (arrays, note) = _draw(study, options or FigureOptions()), score_arrays(study)
+    data = {"summary.csv": summary_csv(study), "runs.csv": runs_csv(study, shipped)}
+    data["comparisons.csv"] = comparisons_csv(study)
+    if arrays:
+        np.savez(archive := io.BytesIO(), allow_pickle=False, **arrays)
+        data["scores.npz"] = archive.getvalue()
     figures = {f"{plot.name}.{kind}": file for plot in plots for kind, file in plot.files.items()}
     numbers = {f"{plot.name}.csv": _csv(plot.points[0], plot.points) for plot in plots if plot.points}
-    replace_report(out, {**figures, **numbers, **data, PAGE: page(study, plots, shipped, data, scores.note())})
+    page = _page(study=study, plots=plots, shipped=shipped, data_files=data, data_note=note)
+    replace_report(out, {**figures, **numbers, **data, PAGE: page})
     return study
 
 
@@ -65,30 +68,24 @@ def _draw(study: Study, options: FigureOptions) -> list[Plot]:
     for text in options.labels.keys() - options.texts:
         hint = did_you_mean(text, options.texts, otherwise=f"The settings are {settings}.")
         raise InputError(f"No setting, task or axis is called {text!r}. {hint}")
-    return plots
+    return list(filter(None, plots))
 
 
-@dataclass(frozen=True)
-class ScoreArrays:
-    arrays: dict[str, np.ndarray]
-    """[runs, tasks], by setting."""
-    tasks: list[str]
-    remarks: list[str]
-    """What was left out to make them rectangular."""
-
-    def note(self) -> str:
-        about = f"holds one [runs, tasks] array per setting. Its columns are {', '.join(self.tasks)}."
-        missing = "is left out: no setting has a score on every task."
-        return " ".join([f"scores.npz {about if self.arrays else missing}", *self.remarks])
-
-    def npz(self) -> bytes:
-        file = io.BytesIO()
-        np.savez(file, allow_pickle=False, **self.arrays)
-        return file.getvalue()
+def _page(**content: Any) -> bytes:
+    """One file with its figures inside, and no scripts."""
+    templates = Environment(
+        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    templates.filters |= {
+        "printable": printable,
+        "base64": lambda png: base64.b64encode(png).decode(),
+        "png_width": lambda png: int.from_bytes(png[16:20]),
+    }
+    return templates.get_template("page.html").render(content, tables=tables, version=__version__).encode()
 
 
-def score_arrays(study: Study) -> ScoreArrays:
-    """Cut rather than padded, because rliable's trimmed mean takes a NaN for a high score."""
+def score_arrays(study: Study) -> tuple[dict[str, np.ndarray], str]:
+    """[runs, tasks] by setting, and a note. Cut and not padded, since rliable takes a NaN for a high score."""
     by_setting: dict[str, dict[str, list[float]]] = {}
     for task, groups in study.tasks.items():
         for group in groups:
@@ -104,7 +101,9 @@ def score_arrays(study: Study) -> ScoreArrays:
         arrays[name] = np.array([scores[task][:fewest] for task in tasks]).T
         if fewest < max(map(len, scores.values())):
             remarks.append(f"{name} is cut to its first {fewest} of the seeds on each task, as one task has no more.")
-    return ScoreArrays(arrays, tasks, remarks)
+    about = f"holds one [runs, tasks] array per setting. Its columns are {', '.join(tasks)}."
+    about = about if arrays else "is left out: no setting has a score on every task."
+    return arrays, " ".join([f"scores.npz {about}", *remarks])
 
 
 def summary_csv(study: Study) -> bytes:
@@ -124,6 +123,8 @@ def summary_csv(study: Study) -> bytes:
             **_estimate_cells("mean", group.mean),
             **_estimate_cells("iqm", group.interquartile_mean),
             **_pace_cells(group, study.paces[task]),
+            **_estimate_cells("cost", mean(group.final(COST))),
+            "cost_limit": group.settings.get("cost_limit"),
         }
         for task, groups in study.tasks.items()
         for group in groups
@@ -148,6 +149,8 @@ def runs_csv(study: Study, shipped: Sequence[ShippedSeeds]) -> bytes:
             "steps_to_threshold": _finite(study.paces[run.task].steps_to_threshold(run)),
             "shipped_seeds": verdict(run, shipped),
             "notes": " ".join(run.notes),
+            "last_cost": run.last(COST),
+            "total_cost": run.last(TOTAL_COST),
         }
         for group in study.groups
         for run in group.runs

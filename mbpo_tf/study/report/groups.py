@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
+from statistics import fmean
 
 from mbpo_tf.core.errors import InputError, did_you_mean
 from mbpo_tf.study.report.pace import Pace
@@ -54,6 +55,10 @@ class Group:
     @cached_property
     def interquartile_mean(self) -> Estimate | None:
         return mean(self.scores, trimmed_share=0.25)
+
+    def final(self, key: str) -> list[float]:
+        """A metric's mean over the final window, for each counted seed that logged it there."""
+        return [fmean(values) for run in self.counted if (values := run.final(key))]
 
     def area(self, pace: Pace) -> Estimate | None:
         return mean([area for area in map(pace.area, self.runs) if area is not None])

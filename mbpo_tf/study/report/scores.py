@@ -12,16 +12,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mbpo_tf.config.presets import recipe_name
 from mbpo_tf.config.schema import Config
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.metrics import position_of
-from mbpo_tf.study.report.settings import Settings, printable, settings_of, with_shared_presets
+from mbpo_tf.study.report.settings import Settings, printable, settings_of
 from mbpo_tf.study.report.tasks import has_task, task_names
 from mbpo_tf.study.runs import Run, find_runs, read_run
 
 RETURN = "eval/return_mean"
 TRAINING_RETURN = "train/return_mean"
+COST = "eval/cost_mean"
+TOTAL_COST = "train/cost_total"
 HOLDOUT_METRICS = {
     "holdout/action_mse": "Action MSE",
     "holdout/td_error": "Squared TD error",
@@ -114,6 +116,13 @@ class ScoredRun(Run):
         """A metric's values in the final window."""
         return [value for at, value in self.series(key).items() if at > self.config.length - self.window]
 
+    def last(self, key: str) -> float | None:
+        return next(reversed(self.series(key).values()), None)
+
+    @property
+    def has_costs(self) -> bool:
+        return self.last(COST) is not None or bool(self.last(TOTAL_COST))
+
     @cached_property
     def returns(self) -> dict[int, float]:
         return self.series(RETURN)
@@ -182,7 +191,7 @@ def read_scored_runs(
 
     found_runs = [read_run(path) for path in paths.values()]
     readable = [run for run in found_runs if run.config]
-    configs = with_shared_presets([run.config for run in readable if run.config])
+    configs = [_under_true_preset(run.config) for run in readable if run.config]
     runs = [
         ScoredRun(**vars(replace(run, config=config)), task=task, window=_window(config, window))
         for run, config, task in zip(readable, configs, task_names(readable, configs), strict=True)
@@ -192,11 +201,13 @@ def read_scored_runs(
     return runs, [run for run in found_runs if run.config is None]
 
 
+def _under_true_preset(config: Config) -> Config:
+    return config.model_copy(update={"preset": recipe_name(config.preset, config.algo)})
+
+
 def _notes(run: ScoredRun) -> Iterable[str]:
     if run.message:
         yield printable(run.message)
-    if _logged_lines(RunFolder(run.path).metrics) > len(run.epochs) and run.status != "running":
-        yield "The last line of its log is half-written, and was skipped."
     if run.status == "finished" and not run.is_complete:
         length, unit = last_phase(run.config)
         yield f"Its log ends at {run.where}, not {unit} {length:,}, so it counts as unfinished."
@@ -206,7 +217,3 @@ def _notes(run: ScoredRun) -> Iterable[str]:
             yield "It has no evaluation in its final window, and so no score."
         elif len(run.final_returns) < logged:
             yield f"Only {len(run.final_returns)} of the {logged} epochs in its final window hold a return."
-
-
-def _logged_lines(log: Path) -> int:
-    return sum(bool(line.strip()) for line in log.read_bytes().splitlines()) if log.exists() else 0

@@ -34,21 +34,6 @@ def identity(settings: Settings, keys: Iterable[str]) -> tuple[tuple[int, float,
     )
 
 
-def with_shared_presets(configs: Sequence[Config]) -> list[Config]:
-    """Presets that give an algorithm the same values on all of its tasks are one, under the first of their names."""
-    names = {}
-    for algo in {config.algo for config in configs}:
-        own = [config for config in configs if config.algo == algo]
-        tasks = {(config.env.id, config.cql.online) for config in own}
-        recipes = {
-            preset: [{**recipe(env, algo, preset, online), "preset": None} for env, online in tasks]
-            for preset in sorted({config.preset for config in own})
-        }
-        for preset, values in recipes.items():
-            names[algo, preset] = next(name for name, other in recipes.items() if other == values)
-    return [config.model_copy(update={"preset": names[config.algo, config.preset]}) for config in configs]
-
-
 def varied_keys(runs: Sequence[tuple[str, Config, Settings]]) -> list[str]:
     """The keys that tell the runs' settings apart, less those that follow from task, algo and preset."""
     settings = [each for _, _, each in runs]
@@ -124,6 +109,8 @@ def _phrase(settings: Settings, key: str) -> str:
         return f"{settings[key]:,} steps" if settings[key] else "offline only"
     if key == "offline_updates":
         return f"{settings[key]:,} offline updates"
+    if key == "cost_limit":
+        return "no cost limit" if settings.get(key) is None else f"cost limit {text}"
     if key == "rollout.real_ratio" and settings[key] == 1:
         return "no model"
     return f"{_SHORT_NAMES[key]} {text}" if key in _SHORT_NAMES else f"{printable(key)}={text}"

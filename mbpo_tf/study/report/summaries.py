@@ -29,15 +29,14 @@ _LINE_COLOR = "#444444"
 _SUMS = ("times/epoch", "times/total", "times/cpu_total")
 
 
-def draw_utd(study: Study, styles: Mapping[str, Style], options: FigureOptions) -> Plot:
-    name, title = "return_vs_utd", "Final return against UTD"
+def draw_utd(study: Study, styles: Mapping[str, Style], options: FigureOptions) -> Plot | None:
     scored = {
         task: [group for group in groups if group.scores and group.settings["steps"]]
         for task, groups in study.tasks.items()
     }
     tasks = {task: groups for task, groups in scored.items() if len(_ratios(groups)) > 1}
     if not tasks:
-        return Plot(name, title, f"No task has scores after real steps at two values of {UTD}.")
+        return None
 
     names = labels([group.settings for group in study.groups], [key for key in study.keys if key != UTD])
     line_of = {group.label: line for group, line in zip(study.groups, names, strict=True)}
@@ -63,7 +62,7 @@ def draw_utd(study: Study, styles: Mapping[str, Style], options: FigureOptions) 
         f"Large markers are means, small dots are seeds, and bars are {CONFIDENCE:.0%} confidence "
         f"intervals of the mean, given {MIN_SEEDS} seeds or more. Lines are moved slightly apart."
     )
-    return Plot(name, title, caption, canvas.render(handles), points)
+    return Plot("return_vs_utd", "Final return against UTD", caption, canvas.render(handles), points)
 
 
 def _utd_points(task: str, group: Group) -> list[dict[str, Any]]:
@@ -110,12 +109,11 @@ class _Bar(NamedTuple):
     seconds: dict[str, float]
 
 
-def draw_phases(study: Study, options: FigureOptions) -> Plot:
-    name, title = "time_per_phase", "Time per phase"
+def draw_phases(study: Study, options: FigureOptions) -> Plot | None:
     tasks = {task: [bar for bar in map(_bar, groups) if bar.seconds] for task, groups in study.tasks.items()}
     tasks = {task: bars for task, bars in tasks.items() if bars}
     if not tasks:
-        return Plot(name, title, "No run has logged its times.")
+        return None
 
     times = [bar.seconds for bars in tasks.values() for bar in bars]
     phases = list(dict.fromkeys(phase for seconds in sorted(times, key=len, reverse=True) for phase in seconds))
@@ -143,7 +141,7 @@ def draw_phases(study: Study, options: FigureOptions) -> Plot:
         for bar in bars
         for phase, spent in bar.seconds.items()
     ]
-    return Plot(name, title, caption, canvas.render(handles), points)
+    return Plot("time_per_phase", "Time per phase", caption, canvas.render(handles), points)
 
 
 def _bar(group: Group) -> _Bar:

@@ -2,21 +2,32 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import compress
 from statistics import fmean, median
 
 from mbpo_tf.core.errors import readable
 from mbpo_tf.study.report.groups import Group, Study, comparisons
 from mbpo_tf.study.report.pace import Pace
-from mbpo_tf.study.report.scores import HOLDOUT_METRICS, TRAINING_RETURN, ScoredRun, last_phase
-from mbpo_tf.study.report.settings import printable, value_text
-from mbpo_tf.study.report.ship import PublishedCurve, ShippedSeeds, verdict
-from mbpo_tf.study.report.statistics import CONFIDENCE, Estimate
+from mbpo_tf.study.report.scores import (
+    COST,
+    HOLDOUT_METRICS,
+    RETURN,
+    TOTAL_COST,
+    TRAINING_RETURN,
+    ScoredRun,
+    last_phase,
+)
+from mbpo_tf.study.report.settings import printable
+from mbpo_tf.study.report.shipped import ShippedSeeds, verdict
+from mbpo_tf.study.report.statistics import CONFIDENCE, Estimate, mean
 
 MAX_COMPARED = 12
 MAX_FINDINGS = 6
 _LEVEL = f"[{CONFIDENCE:.0%} interval]"
+_IQM = f"IQM {_LEVEL}"
 
 
 @dataclass(frozen=True)
@@ -27,49 +38,36 @@ class Table:
 
 
 def score_table(groups: Sequence[Group]) -> Table:
-    rows = [
-        [
-            group.label,
-            str(len(group.scores)),
-            _score(group.mean),
-            _score(group.interquartile_mean),
-            _window(group),
-            _left_out(group),
-        ]
-        for group in groups
-    ]
-    header = ["Setting", "Seeds", f"Mean {_LEVEL}", f"IQM {_LEVEL}", "Final window", "Left out"]
-    if any(run.is_unevaluated for group in groups for run in group.counted):
-        header.append("Training return")
-        for row, group in zip(rows, groups, strict=True):
-            seeds = sum(bool(run.final(TRAINING_RETURN)) for run in group.counted)
-            row.append(f"{_final_mean(group, TRAINING_RETURN)} (n={seeds})")
-    lengths = {(group.settings["offline_updates"], group.settings["steps"]) for group in groups}
-    return Table(
-        header, rows, "These settings differ in length, and each is scored at its own end." * (len(lengths) > 1)
-    )
+    """Runs without a task have held-out metrics in place of scores."""
+    runs = [run for group in groups for run in group.runs]
+    columns: dict[str, Callable[[Group], str]] = {"Setting": lambda group: group.label}
+    columns["Seeds"] = lambda group: str(group.seeds)
+    if runs[0].has_task:
+        columns[f"Mean {_LEVEL}"] = lambda group: _score(group.mean)
+        columns[_IQM] = lambda group: _score(group.interquartile_mean)
+    else:
+        columns |= {title: partial(_final_mean, key) for key, title in HOLDOUT_METRICS.items()}
+    if any(run.has_costs for run in runs):
+        columns[f"Cost {_LEVEL}"] = lambda group: _score(mean(group.final(COST)))
+        columns["Limit"] = lambda group: _number(group.settings.get("cost_limit"))
+    columns |= {"Final window": _window, "Left out": lambda group: _listed(_reasons([group]))}
+    if any(run.is_unevaluated and run.counts for run in runs):
+        columns["Training return"] = _training_return
+    lengths = {(run.config.offline_updates, run.config.steps) for run in runs}
+    note = "These settings differ in length, and each is scored at its own end." * (len(lengths) > 1)
+    return Table(list(columns), [[cell(group) for cell in columns.values()] for group in groups], note)
 
 
-def _final_mean(group: Group, key: str) -> str:
-    """Over the final window, and then over the seeds."""
-    means = [fmean(values) for run in group.counted if (values := run.final(key))]
-    return readable(fmean(means)) if means else "none"
+def _final_mean(key: str, group: Group) -> str:
+    return readable(fmean(means)) if (means := group.final(key)) else "none"
 
 
-def holdout_table(groups: Sequence[Group]) -> Table:
-    """What runs without a task have in place of scores."""
-    rows = [
-        [
-            group.label,
-            str(group.seeds),
-            *(_final_mean(group, key) for key in HOLDOUT_METRICS),
-            _window(group),
-            _left_out(group),
-        ]
-        for group in groups
-    ]
-    note = "Without a task there is no return. These show fit and divergence, and rank nothing."
-    return Table(["Setting", "Seeds", *HOLDOUT_METRICS.values(), "Final window", "Left out"], rows, note)
+def _training_return(group: Group) -> str:
+    return f"{_final_mean(TRAINING_RETURN, group)} (n={len(group.final(TRAINING_RETURN))})"
+
+
+def _number(value: float | None) -> str:
+    return "none" if value is None else readable(value)
 
 
 def dataset_note(groups: Sequence[Group]) -> str:
@@ -126,19 +124,10 @@ def probability_table(groups: Sequence[Group]) -> Table:
     return Table(["Row beats column", *labels], rows, note * (len(groups) > MAX_COMPARED))
 
 
-def published_table(curves: Sequence[PublishedCurve], groups: Sequence[Group]) -> Table:
-    """Each curve's last figure up to the end of the runs, or else its first."""
-    rows, last_step = [], max(run.last_step for group in groups for run in group.runs)
-    for curve in curves:
-        index = max(sum(step <= last_step for step in curve.steps) - 1, 0)
-        figure = f"{curve.mean[index]:,} ± {curve.std[index]:,}"
-        is_drawn = "yes" if curve.steps[0] <= last_step else "no: it starts after these runs end"
-        rows.append([curve.method, curve.task, f"{curve.steps[index]:,}", figure, is_drawn])
-    credits = " ".join(dict.fromkeys(curve.credit for curve in curves))
-    return Table(["Method", "Task version", "Real steps", "Return ± std", "Drawn"], rows, credits)
-
-
 def run_table(groups: Sequence[Group], shipped: Sequence[ShippedSeeds]) -> Table:
+    last = {RETURN: "Last return"}
+    if any(run.has_costs for group in groups for run in group.runs):
+        last |= {COST: "Last cost", TOTAL_COST: "Total cost"}
     rows = [
         [
             run.name,
@@ -146,22 +135,16 @@ def run_table(groups: Sequence[Group], shipped: Sequence[ShippedSeeds]) -> Table
             str(run.config.seed),
             printable(run.status),
             _progress(run),
-            readable(run.returns[max(run.returns)]) if run.returns else "none",
-            "none" if run.score is None else readable(run.score),
+            _number(run.score),
+            *(_number(run.last(key)) for key in last),
             verdict(run, shipped),
             " ".join(run.notes),
         ]
         for group in groups
         for run in group.runs
     ]
-    header = ["Run", "Setting", "Seed", "Status", "Progress", "Last return", "Score", "Shipped seeds", "Notes"]
+    header = ["Run", "Setting", "Seed", "Status", "Progress", "Score", *last.values(), "Shipped seeds", "Notes"]
     return Table(header, rows)
-
-
-def settings_table(study: Study) -> Table:
-    by_label = {group.label: group.settings for group in study.groups}
-    rows = [[printable(key), *(value_text(settings, key) for settings in by_label.values())] for key in study.keys]
-    return Table(["Key", *by_label], rows)
 
 
 def unreadable_table(study: Study) -> Table:
@@ -185,18 +168,16 @@ def census(study: Study) -> str:
 def terminal_summary(study: Study) -> str:
     lines = []
     for task, groups in study.tasks.items():
-        has_task, scored = groups[0].runs[0].has_task, [group for group in groups if group.scores]
-        notes = (
-            _columns(score_table(groups), (0, 1, 2, 4, 6)) if has_task else _columns(holdout_table(groups), range(6))
-        )
-        notes += _columns(pace_table(scored, study.paces[task]), range(3)) if scored else []
+        scored = [group for group in groups if group.scores]
+        notes = _columns(score_table(groups)) + (_columns(pace_table(scored, study.paces[task])) if scored else [])
         notes += [findings(scored) if len(scored) > 1 else "", dataset_note(groups)]
         lines += [task, *(f"  {note}" for note in notes if note)]
     return "\n".join([*lines, census(study)])
 
 
-def _columns(table: Table, shown: Sequence[int]) -> list[str]:
-    rows = [[cell for index, cell in enumerate(row) if index in shown] for row in (table.header, *table.rows)]
+def _columns(table: Table) -> list[str]:
+    shown = [title not in (_IQM, "Left out") for title in table.header]
+    rows = [list(compress(row, shown)) for row in (table.header, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
@@ -222,10 +203,6 @@ def _window(group: Group) -> str:
     if not counts:
         return text
     return f"{text}, {' or '.join(map(str, counts))} evaluation{'' if counts == [1] else 's'}"
-
-
-def _left_out(group: Group) -> str:
-    return _listed(_reasons([group]))
 
 
 def _reasons(groups: Sequence[Group]) -> Counter[str]:
