@@ -160,6 +160,19 @@ def test_a_disk_that_is_full_from_the_start_leaves_no_folder():
     assert not Path("run").exists()
 
 
+def test_a_disk_that_fills_up_leaves_the_last_checkpoint(mbpo, hopper_run):
+    shutil.copytree(hopper_run, "run")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))  # room for the logs, but not for the pool's rows
+    try:
+        status, _, stderr = mbpo("train --resume run --steps 500")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (status, "make room on the disk" in stderr) == (1, True)
+    for path in (hopper_run.path / "checkpoint").iterdir():
+        assert Path("run/checkpoint", path.name).read_bytes() == path.read_bytes()
+
+
 def test_a_folder_named_like_an_extra_is_not_taken_for_it(monkeypatch, tmp_path):
     Path("leftovers").mkdir()
     monkeypatch.syspath_prepend(tmp_path)

@@ -4,7 +4,6 @@ import json
 import os
 import pty
 import re
-import resource
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -109,12 +108,6 @@ def test_hopper_survives_every_kind_of_stop_and_ends_under_a_bar(unbroken):
 
     # The first command again. It dies between a line of the log and its checkpoint, or near it.
     send(signal.SIGKILL, start(*HOPPER, "--out", RUN), after_another_epoch())
-
-    # Room for the logs and the policy, but not for the pool's rows.
-    full = run(*RESUME, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)))
-    assert full.returncode == 1
-    assert "make room on the disk" in full.stderr
-    assert "Traceback" not in full.stderr
 
     shown = resume_on_a_terminal()
     assert_ends_like(unbroken[0])

@@ -15,6 +15,7 @@ import pytest
 import submitit
 
 import fake_slurm
+import mbpo_tf.nn.backend  # noqa: F401  (so that conftest gives this process's run one thread)
 from helpers import ENVIRONMENT, ROOT, SCRIPTS, TESTS, assert_same_run, finish, logged_rows, start, wait_until
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.study.grid import grid_points
@@ -340,12 +341,14 @@ def test_submitits_local_executor_runs_the_same_jobs(mbpo):
     assert record()["status"] == "finished"
 
 
-def test_a_users_agent_really_trained_and_requeued_equals_a_plain_run_with_wandb(slurm, monkeypatch):
+def test_a_users_agent_really_trained_and_requeued_with_wandb_equals_a_plain_run(slurm, monkeypatch, mbpo):
     monkeypatch.setenv("PYTHONPATH", ENVIRONMENT["PYTHONPATH"])
     shutil.copy(ROOT / "examples/td3.py", "my_agent.py")
     # This task crawls from step 350 for as long as `hold` exists, so that the signal lands mid-run for certain.
     flags = ("--env", "toy_tasks:Held-v0", "--threads", 1, "--steps", 500, "agent.cls=my_agent:TD3")
-    sweep, held = start_sweep(*flags, "--launcher", "slurm"), Path("held")
+    offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "WANDB_CACHE_DIR": "cache"}
+    command = (SCRIPTS / "mbpo", *SWEEP, *flags, "log.wandb_project=test", "--launcher", "slurm")
+    sweep, held = start_isolated(*command, **offline), Path("held")
     wait_until(lambda: held.exists() and held.read_text(), sweep)
     trainer = psutil.Process(int(held.read_text()))
     trainer.send_signal(signal.SIGUSR2)
@@ -357,12 +360,13 @@ def test_a_users_agent_really_trained_and_requeued_equals_a_plain_run_with_wandb
     assert "cls: my_agent:TD3" in (RUN / "config.yaml").read_text()
     assert "Resuming at step 3" in (RUN / "train.log").read_text()
 
-    offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "WANDB_CACHE_DIR": "cache"}
-    command = (SCRIPTS / "mbpo-train", *SWEEP[1:], *flags, "log.wandb_project=test", "--out", "run")
-    result = finish(start_isolated(*command, **offline))
-    assert (result.returncode, result.stderr) == (0, "")
+    journals = list((RUN / "wandb").glob("offline-run-*/*.wandb"))
+    assert [record()["wandb_id"] in journal.name for journal in journals] == [True, True]
+    for row in logged_rows(RUN):
+        assert any(repr(row["eval/return_mean"]).encode() in journal.read_bytes() for journal in journals)
+    assert "wandb:" not in (RUN / "train.log").read_text()
+
+    monkeypatch.syspath_prepend(Path.cwd())
+    assert mbpo(" ".join(map(str, ("train", *SWEEP[1:], *flags, "--out", "run"))))[0] == 0
+    del sys.modules["my_agent"]
     assert_same_run("run", RUN)
-    (journal,) = Path("run/wandb").glob("offline-run-*/*.wandb")
-    assert record("run")["wandb_id"] in journal.name
-    for row in logged_rows("run"):
-        assert repr(row["eval/return_mean"]).encode() in journal.read_bytes()
