@@ -205,6 +205,7 @@ def _plan(config: Config, task: Task | None, own: OwnParts, resumed: RunFolder |
     source = task or data
     name, spaces = (source.name, source.spaces) if source else _task_of_model(_pretrained(config, None, own, resumed))
     spaces = spaces.with_history(config.env.history) if source else spaces
+    spaces = replace(spaces, structure=data.spaces.structure) if data and data.spaces.has_names else spaces
     pretrained = _pretrained(config, spaces, own, resumed) if config.uses_model else None
     if pretrained:
         check_fit(pretrained, name, spaces)

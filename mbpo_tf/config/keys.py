@@ -28,7 +28,7 @@ _SHORTHANDS = {
     "freeze_model": "model.freeze",
 }
 # Keys that hold keys of their own.
-_NESTED = tuple(key for key in KEYS if key.endswith((".kwargs", ".imported")))
+_NESTED = tuple(key for key in KEYS if key.endswith((".kwargs", ".imported", ".columns")))
 
 
 class BadKey(InputError):

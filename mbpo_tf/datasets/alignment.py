@@ -12,7 +12,7 @@ from mbpo_tf.datasets.fields import OPTIONAL, say_option
 from mbpo_tf.datasets.motion import Motion
 
 # The fields that a convention stores with the observation that they led to, a row after the one that they came from.
-_LATE_FIELDS = {"rlds": (), "dreamer": ("actions", "rewards", *OPTIONAL), "dreamer3": ("rewards",)}
+_LATE_FIELDS = {"rlds": (), "dreamer": ("actions", "rewards", "costs", *OPTIONAL), "dreamer3": ("rewards", "costs")}
 _NAMES = {"rlds": "RLDS", "dreamer": "Dreamer 1 and 2", "dreamer3": "Dreamer 3"}
 
 
@@ -42,7 +42,7 @@ def _episode_edges(log: Log) -> tuple[np.ndarray, np.ndarray]:
     if "firsts" in fields:
         firsts = fields["firsts"]
     elif "discounts" in fields and not fields.keys() & {"lasts", *ENDINGS}:  # Dreamer 1 has no flags
-        firsts = ~fields["actions"].any(axis=1) & (fields["rewards"] == 0)
+        firsts = ~fields["actions"].any(axis=1) & log.unpaid
         firsts[1:] &= ~firsts[:-1]
     else:
         return np.append(True, flagged[:-1]), flagged
@@ -60,14 +60,15 @@ def _convention(log: Log, firsts: np.ndarray, lasts: np.ndarray) -> RowMeaning:
         return (
             "rlds" if (lasts | log.changes("stream"))[np.flatnonzero(bare[:-1])].all() and bare[:-1].any() else "steps"
         )
-    idle, unpaid = np.count_nonzero(fields["actions"], axis=1) == 0, fields["rewards"] == 0
+    idle, unpaid, between = np.count_nonzero(fields["actions"], axis=1) == 0, log.unpaid, ~(firsts | lasts)
+    # A choice is often 0 by chance.
+    idle &= not between.any() or idle[between].mean() ** max(lasts.sum(), 1) < 0.05
     first_idle, first_unpaid, last_idle, last_unpaid = (
         bool(rows.any() and zero[rows].all()) for rows in (firsts, lasts) for zero in (idle, unpaid)
     )
     if not fields.keys() & {"firsts", "lasts", "discounts"}:
         # Under a plain log's names, only zeros that cannot be chance are dummies.
-        between = ~(firsts | lasts)
-        if lasts.sum() < 2 or not between.any() or (idle | unpaid)[between].mean() > 0.1:
+        if lasts.sum() < 2 or not between.any() or unpaid[between].mean() > 0.1:
             return "steps"
         return "rlds" if last_idle and last_unpaid else "dreamer" if first_idle and first_unpaid else "steps"
 
@@ -106,6 +107,8 @@ def _align_step_arrays(log: Log, convention: str, firsts: np.ndarray, lasts: np.
         log.marks["final"] = lasts | log.marks["bare"]
     for name in fields.keys() & _LATE_FIELDS[convention]:
         fields[name] = np.roll(fields[name], -1, axis=0)
+    if "spoilt" in fields and convention != "rlds":
+        fields["spoilt"] = fields["spoilt"] | np.roll(fields["spoilt"], -1)
     # These flags mark the state in which an episode ended. Ours mark the step into it.
     for name in fields.keys() & ENDINGS:
         fields[name] = np.append(fields[name][1:], False) & ~breaks
@@ -154,7 +157,7 @@ def _move_late_flags(log: Log, time_limit: int | None) -> None:
             limit = time_limit or (others[0] if name == "timeouts" and len(others) > 1 == len(set(others)) else None)
             # Reset rows make an episode as long, but not the log's first, and they pay nothing.
             is_too_long = first - 1 == limit == lengths.max() - 1
-            is_late = is_too_long and (flagged.argmax() == rows[0] or fields["rewards"][rows + 1].all())
+            is_late = is_too_long and (flagged.argmax() == rows[0] or not log.unpaid[rows + 1].any())
             is_late &= not motion.leaps(rows, rows - 1)
             if len(rows) > 1 or len(log) == 2 * (first - 1) > 10:
                 is_late |= motion.leaps(rows - 1, rows) and not motion.leaps(rows + 1, rows)
@@ -170,7 +173,7 @@ def _mark_reset_rows(log: Log, time_limit: int | None) -> None:
     rows = np.flatnonzero((flagged & ~log.changes("stream"))[:-1] & ~flagged[1:]) + 1
     if not len(rows):
         return
-    motion, unpaid = Motion(log), fields["rewards"] == 0
+    motion, unpaid = Motion(log), log.unpaid
     is_apart = motion.wide_gaps()[rows - 1].mean() > 0.5 if "next_observations" in fields else False
     if "piece" not in log.marks and (is_apart or motion.leaps(rows - 1, rows)):
         return  # the reset came between the rows
@@ -182,7 +185,7 @@ def _mark_reset_rows(log: Log, time_limit: int | None) -> None:
         resets, resets + 1
     )
     is_sure |= are_unpaid and max(lengths, default=0) - 1 == time_limit
-    is_likely = by_chance ** len(rows) < 0.01 or (not time_limit and set(lengths) == {first + 1})
+    is_likely = (by_chance < 0.5 and by_chance ** len(rows) < 0.01) or (not time_limit and set(lengths) == {first + 1})
     if not (is_sure or (unpaid[rows].all() and is_likely)):
         return
     log.note(resets, "rows after an episode's end are its reset", "and were dropped")

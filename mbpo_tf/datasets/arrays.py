@@ -1,6 +1,7 @@
 """The layouts with one array per field (D4RL, d3rlpy 1, Stable-Baselines, RLDS, Dreamer), in HDF5, NPZ or a dict."""
 
 import io
+import json
 import math
 import re
 import zipfile
@@ -12,19 +13,21 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
+from mbpo_tf.config.dataset_section import Columns
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.storage import atomic_write, check_version
 from mbpo_tf.datasets import fields as schema
 from mbpo_tf.datasets.dataset import Log, Origin
-from mbpo_tf.datasets.gathering import UNSET_IN_BARE_ROWS, drop_unfilled, gather
+from mbpo_tf.datasets.gathering import drop_unfilled, gather
 from mbpo_tf.datasets.motion import gaps
 from mbpo_tf.datasets.titles import CLUES, PUBLISHED, Titles, meaning, titles_of_fields
 from mbpo_tf.envs.spaces import Spaces
 
-DATASET_VERSION = 1
+DATASET_VERSION = 2
 VERSION_KEY = "metadata/mbpo_tf_format_version"
 TASK_KEY = "metadata/task"
 BOUND_KEYS = ("metadata/action_low", "metadata/action_high")
+STRUCTURES_KEY = "metadata/structures"
 _LAYOUTS = {"episode_terminals": "d3rlpy", "episode_starts": "Stable-Baselines"}
 # What the published layouts keep beside their steps.
 _ASIDES = ("infos", "metadata", "episode_returns", "pos", "full")
@@ -39,23 +42,22 @@ class Stored(NamedTuple):
     is_pickled: bool = False
 
 
-def read_hdf5(path: Path, file: h5py.Group, names: list[str]) -> Log:
+def hdf5_arrays(file: h5py.Group) -> dict[str, Stored]:
     def read(key: str) -> np.ndarray:
         # HDF5 converts as it reads, so a float64 copy never exists. A time needs all its digits.
-        is_wide = file[key].dtype == np.float64 and meaning(key)[0] not in CLUES
+        is_wide = file[key].dtype == np.float64 and meaning(key)[0] in schema.VECTORS
         return np.asarray(file[key].astype(np.float32)[()] if is_wide else file[key][()])
 
     keys: list[str] = []
     file.visit(keys.append)
-    arrays = {
+    return {
         key: Stored(file[key].shape or (), file[key].dtype, partial(read, key))
         for key in dict.fromkeys([*file, *keys])  # `visit` passes over links
         if isinstance(file.get(key), h5py.Dataset)
     }
-    return _read_arrays(path, arrays, "HDF5", names)
 
 
-def read_npz(path: Path, archive: zipfile.ZipFile, names: list[str]) -> Log:
+def npz_arrays(archive: zipfile.ZipFile) -> dict[str, Stored]:
     def read(name: str) -> np.ndarray:
         with archive.open(name) as member:
             return np.lib.format.read_array(member, allow_pickle=False)
@@ -69,10 +71,10 @@ def read_npz(path: Path, archive: zipfile.ZipFile, names: list[str]) -> Log:
                 )
                 shape, _, dtype = read_header(member)
             arrays[name.removesuffix(".npy")] = Stored(shape, dtype, partial(read, name), dtype.hasobject)
-    return _read_arrays(path, arrays, "NPZ", names)
+    return arrays
 
 
-def read_dict(source: Mapping[str, Any], names: list[str]) -> Log:
+def dict_arrays(source: Mapping[str, Any]) -> dict[str, Stored]:
     """The values may be arrays, lists or tensors. They are copied, never changed."""
     given = {str(key): source[key] for key in source}
     while nested := [key for key in given if isinstance(given[key], Mapping)]:
@@ -85,35 +87,30 @@ def read_dict(source: Mapping[str, Any], names: list[str]) -> Log:
         except ValueError:
             array = np.empty(len(values), object)
         arrays[key] = Stored(array.shape, array.dtype, array.copy)
-    return _read_arrays(Path("dict"), arrays, "dict", names)
+    return arrays
 
 
-def _read_arrays(path: Path, arrays: Mapping[str, Stored], container: str, names: list[str]) -> Log:
-    arrays = _with_observation_keys(arrays, names)
-    found = _find_keys(arrays)
-    origin = _origin(path, arrays, f"{_LAYOUTS.get(found.get('ends', [''])[0], 'D4RL')} {container}")
-    marks_ends = found.keys() & {"dones", "ends", "episode", "firsts", "lasts", "discounts"}
-    for name in ("observations", "actions", "rewards", *([] if marks_ends else ["terminals"])):
-        if name not in found:
-            raise InputError(
-                f"There is no key {name}, only {', '.join(list(arrays)[:12]) or 'groups or nothing'}. "
-                "Store the arrays observations, actions, rewards and terminals."
-            )
-    if (discrete := _small(arrays, "discrete_action")) is not None and discrete.any():
-        raise InputError("Its actions are discrete. Use data of a task with continuous actions.")
+def read_arrays(arrays: Mapping[str, Stored], container: str, columns: Columns, names: list[str]) -> Log:
+    """`names` are those of the task's observations, if they have keys."""
+    arrays = arrays if columns.observations else _with_observation_keys(arrays, names)
+    found = _find_keys(arrays, columns)
+    origin = _origin(arrays, f"{_LAYOUTS.get(found.get('ends', [''])[0], 'D4RL')} {container}")
+    origin.is_mapped = bool(columns.given)
     schema.check_size(sum(4 * math.prod(arrays[key].shape) for parts in found.values() for key in parts))
 
     shapes = {name: arrays[parts[0]].shape for name, parts in found.items()}
     # Arrays may have an axis of environments or of episodes beside that of the steps.
-    grid = shapes["rewards"][:2] if len(shapes["actions"]) == 3 and len(shapes["rewards"]) > 1 else None
-    bare = _bare_rows(arrays[found["actions"][0]], arrays[found["rewards"][0]])
+    paid = shapes.get("rewards", ())
+    grid = (
+        paid[:2]
+        if len(paid) > 1 and (len(shapes["actions"]) == 3 or (shapes["actions"] == paid and paid[1] > 1))
+        else None
+    )
     offered = [key for key in arrays if arrays[key].shape and not _is_aside(key)]
     extra = tuple(np.subtract(shapes["observations"][:2], grid)) if grid and len(shapes["observations"]) > 2 else None
     if extra == (0, 1) and "next_observations" not in found:
         found["next_observations"] = found["observations"]
-    log = gather(found, offered, lambda name, key: _read_field(name, key, arrays[key], grid, bare), origin)
-    if bare.any():
-        log.marks["bare"] = bare
+    log = gather(found, offered, lambda name, key: _read_field(name, key, arrays[key], grid, origin), origin)
     position, full = _small(arrays, "pos"), _small(arrays, "full")
     if grid and extra != (0, 1) and "dones" in found and "terminals" not in found and not _steps_run_across(log, grid):
         _unroll_replay_buffer(log, grid[1], position, full)
@@ -136,14 +133,6 @@ def _with_observation_keys(arrays: Mapping[str, Stored], names: list[str]) -> di
     return {f"observations/{key}" if key in parts else key: array for key, array in arrays.items()}
 
 
-def _bare_rows(actions: Stored, rewards: Stored) -> np.ndarray:
-    """bool [N], or nothing: the rows whose action and reward are both NaN."""
-    if not (actions.dtype.kind == rewards.dtype.kind == "f" and (bare := np.isnan(rewards.read()).ravel()).any()):
-        return np.zeros(0, bool)
-    is_nan = np.isnan(actions.read())
-    return bare & is_nan.reshape(len(bare), -1).all(axis=1) if is_nan.size % len(bare) == 0 else np.zeros(0, bool)
-
-
 def _steps_run_across(log: Log, grid: tuple[int, ...]) -> bool:
     """Whether the steps are the second axis, as in [episodes, steps, ...]. Observations change least along it."""
     if 1 in grid:
@@ -160,11 +149,12 @@ def _is_aside(key: str) -> bool:
     return key.partition("/")[0] in _ASIDES
 
 
-def _find_keys(arrays: Mapping[str, Stored]) -> Titles:
+def _find_keys(arrays: Mapping[str, Stored], columns: Columns) -> Titles:
     """Beside `rewards`, a loosely spelled key counts only if it has as many rows."""
     rows = arrays["rewards"].shape[:1] if "rewards" in arrays else None
     per_step = [key for key, array in arrays.items() if array.shape and rows in (None, array.shape[:1])]
-    found = titles_of_fields([key for key in arrays if key in PUBLISHED or key in per_step or meaning(key)[1] < 0])
+    keys = [key for key in arrays if key in PUBLISHED or key in per_step or meaning(key)[1] < 0]
+    found = titles_of_fields(keys, columns, [key for key in keys if arrays[key].dtype.kind in "biuf"])
     for name in found.keys() & CLUES if "rewards" in found else ():
         steps = math.prod(arrays[found["rewards"][0]].shape)
         # Only one value for each step is a clue. Objects in an NPZ would have to be unpickled.
@@ -174,9 +164,13 @@ def _find_keys(arrays: Mapping[str, Stored]) -> Titles:
     return {name: keys for name, keys in found.items() if keys}
 
 
-def _read_field(name: str, key: str, array: Stored, grid: tuple[int, ...] | None, bare: np.ndarray) -> np.ndarray:
-    if name in CLUES:
+def _read_field(name: str, key: str, array: Stored, grid: tuple[int, ...] | None, origin: Origin) -> np.ndarray:
+    if name in CLUES and not array.is_pickled:
         return array.read().ravel()
+    if origin.is_mapped and array.dtype.kind in "SUO" and len(array.shape) == 1 and not array.is_pickled:
+        from mbpo_tf.datasets.cells import read_texts  # pyarrow is slow to import
+
+        return read_texts(key, array.read())
     schema.check_dtype(key, array.dtype)  # before reading, which would have to unpickle objects
     values = array.read()
     if grid and values.ndim > 1:
@@ -187,9 +181,7 @@ def _read_field(name: str, key: str, array: Stored, grid: tuple[int, ...] | None
                 else values[: grid[0], : grid[1]]
             )
         values = values.reshape(-1, *values.shape[2:]) if values.shape[:2] == grid else values
-    if name in UNSET_IN_BARE_ROWS and len(values) == len(bare):
-        values[bare] = np.nan_to_num(values[bare])
-    return schema.checked(name, key, values)
+    return values
 
 
 def _is_flat_replay_buffer(found: Titles, arrays: Mapping[str, Stored]) -> bool:
@@ -206,7 +198,7 @@ def _unroll_replay_buffer(log: Log, environments: int, position: np.ndarray | No
     drop_unfilled(log, environments, oldest if oldest and full is not None and not full else None)
     if not fields["observations"].any():
         raise InputError("It is an empty buffer: every observation is zero. Save it once it has been filled.")
-    order = np.arange(len(fields["rewards"])).reshape(-1, environments)
+    order = np.arange(len(log)).reshape(-1, environments)
     obs, next_obs = fields["observations"], fields.get("next_observations")
     if position is None and next_obs is not None and (next_obs[order[-1]] == obs[order[0]]).all(axis=1).any():
         # The ring has wrapped round. Its seam is the step after which the most environments jump without being done.
@@ -224,15 +216,16 @@ def _unroll_replay_buffer(log: Log, environments: int, position: np.ndarray | No
         origin.action_units = "normalized"
 
 
-def _origin(path: Path, arrays: Mapping[str, Stored], layout: str) -> Origin:
+def _origin(arrays: Mapping[str, Stored], layout: str) -> Origin:
     if (version := _small(arrays, VERSION_KEY)) is None:
         return Origin(layout)
-    check_version(path, version.item(), DATASET_VERSION)
-    task, low, high = (_small(arrays, key) for key in (TASK_KEY, *BOUND_KEYS))
+    check_version(Path("It"), version.item(), DATASET_VERSION)
+    task, structures, low, high = (_small(arrays, key) for key in (TASK_KEY, STRUCTURES_KEY, *BOUND_KEYS))
     return Origin(
         f"{layout}, from mbpo collect",
         task_name=None if task is None else task.astype(bytes).item().decode(),
         action_bounds=None if low is None or high is None else (low, high),
+        structures={} if structures is None else json.loads(structures.item()),
     )
 
 
@@ -242,11 +235,12 @@ def _small(arrays: Mapping[str, Stored], key: str) -> np.ndarray | None:
 
 
 def write_dataset(path: Path, arrays: Mapping[str, np.ndarray], task_name: str, spaces: Spaces) -> None:
-    """D4RL's HDF5 layout, with a version and the task under `metadata/`."""
+    """D4RL's HDF5 layout, with a version, the task and its spaces under `metadata/`."""
     bounds = dict(zip(BOUND_KEYS, (spaces.action_low.ravel(), spaces.action_high.ravel()), strict=True))
+    structures = json.dumps({"observations": spaces.structure, "actions": spaces.action_structure})
     # Built in memory, since HDF5 reads back what it writes, and does not survive a full disk.
     image = io.BytesIO()
     with h5py.File(image, "w") as file:
-        file.update({**arrays, **bounds, VERSION_KEY: DATASET_VERSION, TASK_KEY: task_name})
+        file.update({**arrays, **bounds, VERSION_KEY: DATASET_VERSION, TASK_KEY: task_name, STRUCTURES_KEY: structures})
     with atomic_write(path) as out:
         out.write(image.getbuffer())

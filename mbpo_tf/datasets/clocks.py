@@ -1,8 +1,10 @@
 """Step and time columns: their values as numbers, and the period at which they tick."""
 
+import re
 import warnings
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 
 import numpy as np
 from dateutil import parser
@@ -27,13 +29,24 @@ def clock_values(stored: np.ndarray) -> np.ndarray:
 def _seconds(text: str, day_first: bool) -> float:
     with suppress(ValueError):
         return float(text)
+    with suppress(ValueError):
+        return _timestamp(datetime.fromisoformat(text))
+    # The general parser is slow, and a long log has far fewer days and times of day than rows.
+    parts = re.split(r"[T ,_-]*(?<![\d:])(\d\d?:.*)", text)
+    return sum(_parsed(part, day_first) for part in parts if part) if text else np.nan
+
+
+@lru_cache(maxsize=2**18)
+def _parsed(text: str, day_first: bool) -> float:
+    is_year_first = text[:4].isdigit()
     try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        try:
-            moment = parser.parse(text, default=datetime(2000, 1, 1), dayfirst=day_first, yearfirst=text[:4].isdigit())
-        except (ValueError, OverflowError):
-            return np.nan
+        default = datetime(2000, 1, 1)
+        return _timestamp(parser.parse(text, default=default, dayfirst=day_first and not is_year_first))
+    except (ValueError, OverflowError):
+        return np.nan
+
+
+def _timestamp(moment: datetime) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 

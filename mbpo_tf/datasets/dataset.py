@@ -7,9 +7,14 @@ import numpy as np
 
 from mbpo_tf.config.dataset_section import ActionUnits
 from mbpo_tf.core.transitions import Batch, Layout
+from mbpo_tf.datasets.choices import to_one_hot
+from mbpo_tf.datasets.linear import fitted
 from mbpo_tf.envs.spaces import Spaces
+from mbpo_tf.envs.structures import Structure
 
 ENDINGS = ("terminals", "timeouts", "dones", "ends")
+# Names a row's place in its file, such as "line 7".
+Where = Callable[[int], str]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -17,11 +22,11 @@ class Dataset:
     """N transitions in the order played, as float32 and bool arrays. Made by `load_dataset`."""
 
     observations: np.ndarray
-    """[N, S]"""
+    """[N, S]. A discrete observation is one-hot."""
     actions: np.ndarray
-    """[N, A], in the environment's units and not clipped."""
+    """[N, A], in the environment's units and not clipped. A choice is its number; int64 if all are choices."""
     rewards: np.ndarray
-    """[N]"""
+    """[N]. For a log without rewards they are NaN, as are the returns, and `has_rewards` is false."""
     next_observations: np.ndarray
     """[N, S]. Where `next_is_real` is false, a copy of the transition's own observation."""
     terminals: np.ndarray
@@ -34,6 +39,10 @@ class Dataset:
     """[E], float64. Dropped steps count, and so does an unfinished last episode."""
     episode_lengths: np.ndarray
     """[E]: the steps behind each return."""
+    costs: np.ndarray | None = None
+    """[N]"""
+    episode_costs: np.ndarray | None = None
+    """[E], summed as the returns are."""
     action_log_probs: np.ndarray | None = None
     """[N]: the log-density of each action, in the environment's units."""
     data_policy_mean: np.ndarray | None = None
@@ -45,6 +54,10 @@ class Dataset:
     last_steps: np.ndarray | None = None
     """A record for each step that timed out with no stored next observation, and so is no transition. It has the step's
     `observations`, `actions`, `rewards` and optional fields, and the transition that it came `after`."""
+
+    @property
+    def has_rewards(self) -> bool:
+        return not np.isnan(self.rewards).all()
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -68,13 +81,23 @@ class Origin:
     """The episodes whose recording stops before they end."""
     partial: list[int] = field(default_factory=list)
     """The episodes whose first steps are missing."""
-    resets: list[int] = field(default_factory=list)
-    """The transitions that are known to start an episode, since another has just ended."""
-    columns: list[str] | None = None
-    """The observations' names, if they were stored by key."""
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    """The names of the `observations` and of the `actions`, if they have keys or titles."""
+    structures: dict[str, Structure | None] = field(default_factory=dict)
+    """Their spaces, as in `Spaces`, if those are known."""
+    integer_actions: list[bool] = field(default_factory=list)
+    is_text: bool = False
+    is_mapped: bool = False
+    """The user named its columns."""
+    is_continuous: bool = False
+    """It is of a process that runs on, and flags no ends."""
     unused: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What was assumed, left out or found suspicious, as sentences."""
+
+    def take_spaces(self, spaces: Spaces) -> None:
+        self.action_bounds = spaces.action_low.ravel().astype(np.float32), spaces.action_high.ravel().astype(np.float32)
+        self.structures = {"observations": spaces.structure, "actions": spaces.action_structure}
 
 
 @dataclass
@@ -83,7 +106,7 @@ class Log:
 
     `dones`: the environment ended the episode, on a terminal or a time-out. `ends`: the next row is of another
     episode. `cuts`: the recording stops here, whether or not the episode does. Step arrays have `firsts`, `lasts`
-    and `discounts`, and Stable-Baselines has `starts`.
+    and `discounts`, and Stable-Baselines has `starts`. `spoilt`: the step has a bad reading.
     """
 
     fields: dict[str, np.ndarray]
@@ -97,18 +120,25 @@ class Log:
     """The clocks that count steps."""
     marks: dict[str, np.ndarray] = field(default_factory=dict)
     """What else is known of each row. Readers give the labels `episode` and `stream` (its environment or file), the
-    count of blank rows and headers above it as `recording`, and `bare` if it has no action and no reward. Later come
-    its `row` in the file, the `piece` that it was moved with, its `step`, and the number of rows `lost` after it."""
+    count of blank rows and headers above it as `recording`, `bare` if it has no action and no reward, and `blind` if
+    its observation is a bad reading. Later come its `row` in the file, the `piece` that it was moved with, its `step`,
+    and the number of rows `lost` after it."""
     episode_labels: np.ndarray | None = None
     """As stored, for messages."""
     splits: dict[str, np.ndarray] = field(default_factory=dict)
     """The rows after which it was cut, by cause."""
     is_trusted: bool = False
     """The user says that each row is a step that follows the one above."""
-    where: Callable[[int], str] = "row {}".format
+    where: Where = "row {}".format
+    bad_readings: str = ""
+    """How many rows have one, and the first, in words."""
 
     def __len__(self) -> int:
-        return len(self.fields["rewards"])
+        return len(self.fields["actions"])
+
+    @property
+    def unpaid(self) -> np.ndarray:
+        return self.fields["rewards"] == 0 if "rewards" in self.fields else np.zeros(len(self), bool)
 
     def key(self, name: str) -> str:
         return self.keys.get(name, name)
@@ -136,6 +166,12 @@ class Log:
             for name in arrays:
                 arrays[name] = arrays[name][rows]
 
+    def take_columns(self, name: str, columns: list[int]) -> None:
+        for each in self.fields.keys() & {name, f"next_{name}"}:
+            self.fields[each] = self.fields[each].take(columns, axis=1)
+        if titles := self.origin.columns.get(name):
+            self.origin.columns[name] = [titles[column] for column in columns]
+
     def note(self, rows: np.ndarray, fault: str, outcome: str) -> None:
         """Tells the user what was done at these rows. `fault` is in the plural."""
         self.origin.notes.append(f"{len(rows):,} {fault} (first: {self.place(rows[0])}), {outcome}.")
@@ -161,16 +197,15 @@ def with_last_steps(dataset: Dataset) -> Dataset:
         return dataset
     steps = steps[steps["after"] < len(dataset)]  # a user may have cut or changed the arrays
     steps = steps[(dataset.next_observations[steps["after"]] == steps["observations"]).all(axis=1)]
-    real = np.flatnonzero(dataset.next_is_real)
-    real = real[:: 1 + len(real) // 20_000]
-    known = np.hstack([dataset.observations[real], dataset.actions[real]], dtype=np.float64)
-    changes = dataset.next_observations[real].astype(np.float64) - dataset.observations[real]
-    centre, scale = known.mean(axis=0), known.std(axis=0) + 1e-6
-    weights = np.linalg.lstsq((known - centre) / scale, changes - changes.mean(axis=0), rcond=1e-3)[0]
-    expected = changes.mean(axis=0) + (np.hstack([steps["observations"], steps["actions"]]) - centre) / scale @ weights
+    real = np.flatnonzero(dataset.next_is_real)[:: 1 + len(dataset) // 20_000]
+    obs = dataset.observations[real]
+    changes = dataset.next_observations[real].astype(np.float64) - obs
+    model = fitted(np.hstack([obs, dataset.actions[real]]), changes)
+    expected = model(np.hstack([steps["observations"], steps["actions"]])).clip(changes.min(0), changes.max(0))
 
     added = {name: steps[name] for name in steps.dtype.names or () if getattr(dataset, name, None) is not None}
-    added["next_observations"] = steps["observations"] + expected.clip(changes.min(axis=0), changes.max(axis=0))
+    is_switch = np.isin(obs, (0, 1)).all(axis=0)  # as in a one-hot state, which must stay one
+    added["next_observations"] = steps["observations"] + expected * ~is_switch
     added |= {"terminals": np.False_, "timeouts": np.True_, "next_is_real": np.False_}
     arrays = {name: np.insert(getattr(dataset, name), steps["after"] + 1, added[name], axis=0) for name in added}
     arrays["timeouts"][steps["after"] + np.arange(len(steps))] = False
@@ -179,7 +214,8 @@ def with_last_steps(dataset: Dataset) -> Dataset:
 
 def pool_rows(dataset: Dataset, spaces: Spaces) -> np.ndarray:
     """Transitions as a replay buffer holds them: the kept observations, and actions scaled and clipped to [-1, 1]."""
-    actions = spaces.from_env_action(dataset.actions.reshape(-1, *spaces.action_low.shape)).clip(-1, 1)
+    actions = to_one_hot(dataset.actions, spaces.action_structure).reshape(-1, *spaces.action_low.shape)
+    actions, costs = spaces.from_env_action(actions).clip(-1, 1), 0.0 if dataset.costs is None else dataset.costs
     obs, next_obs = dataset.observations[:, : spaces.obs_dim], dataset.next_observations[:, : spaces.obs_dim]
-    batch = Batch(obs, actions, dataset.rewards, next_obs, dataset.terminals, dataset.timeouts)
+    batch = Batch(obs, actions, dataset.rewards, next_obs, dataset.terminals, dataset.timeouts, costs)
     return Layout(spaces.obs_dim, spaces.act_dim).pack(batch)

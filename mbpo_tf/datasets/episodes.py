@@ -5,14 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+import static_fns
 from mbpo_tf.config.dataset_section import Ending, RowMeaning
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.datasets.alignment import align
 from mbpo_tf.datasets.dataset import Dataset, Log, as_records
 from mbpo_tf.datasets.fields import FLAGS, OPTIONAL, say_option
-from mbpo_tf.datasets.motion import Motion, distances, gaps
-from mbpo_tf.datasets.ordering import TRUST_ROWS, put_in_order
+from mbpo_tf.datasets.motion import Surprise, distances, gaps
+from mbpo_tf.datasets.ordering import TRUST_ROWS, check_direction, put_in_order
 from mbpo_tf.datasets.stretches import find_stretches
+from mbpo_tf.envs.task import Task
 
 _BLOCK_ROWS = 4096
 _NOTHING_FOLLOWS = "No row is followed by another of its episode. Store next observations, or longer episodes."
@@ -25,6 +27,21 @@ class EndRules(NamedTuple):
     time_limit: int | None = None
     termination: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray] | None = None
     can_terminate: bool = True
+
+
+def end_rules(log: Log, task: Task | None, chosen: Ending | None) -> EndRules:
+    try:
+        rule = static_fns.termination_fn(task.env) if task else None
+    except static_fns.UnknownTaskError:
+        rule = None
+    if log.origin.is_continuous and not (rule and "episode" in log.marks):
+        return EndRules(chosen or "timeout")
+    if not (task and rule):
+        return EndRules(chosen, task.time_limit if task else None)
+    # Every built-in rule that can end an episode does so on some of these wild states.
+    wild = np.random.default_rng(0).normal(0, 1000, (64, task.spaces.full_obs_dim))
+    can_terminate = bool(rule(wild, np.zeros((len(wild), task.spaces.act_dim)), wild).any())
+    return EndRules(chosen, task.time_limit, rule, can_terminate)
 
 
 def arrange(log: Log, meaning: RowMeaning, time_limit: int | None) -> None:
@@ -42,6 +59,11 @@ def arrange(log: Log, meaning: RowMeaning, time_limit: int | None) -> None:
     for cause, rows in log.splits.items():
         if (rows := rows & inside).any():
             log.note(np.flatnonzero(rows), "splits were made inside episodes", f"where {cause}")
+    if not (log.is_trusted or log.clocks or "next_observations" in fields):
+        check_direction(log, np.flatnonzero((inside & ~fields["cuts"])[:-1]))
+    if (blind := log.marks.get("blind")) is not None:
+        leads_on = ~(flagged | fields["cuts"]) | np.roll(final, -1)
+        fields["spoilt"] = fields["spoilt"] | blind | (np.append(blind[1:], False) & leads_on)
     if not final.any():
         return
     if "next_observations" not in fields:
@@ -65,9 +87,12 @@ def assemble(log: Log, rules: EndRules) -> Dataset:
     log.origin.unfinished = np.flatnonzero(~ends[last_rows]).tolist()
     if "step" in log.marks or "lost" in log.marks:
         log.origin.partial = np.flatnonzero(_ages(log, ends, rules.time_limit)[0][last_rows] >= lengths).tolist()
-    returns = np.add.reduceat(fields["rewards"], last_rows + 1 - lengths, dtype=np.float64)
-
-    fields["is_reset"] = np.append(False, (ends & (log.marks.get("lost", 0) == 0))[:-1])
+    fields.setdefault("rewards", np.full(len(log), np.nan, np.float32))
+    totals = {
+        total: np.add.reduceat(fields[name], last_rows + 1 - lengths, dtype=np.float64)
+        for total, name in (("episode_returns", "rewards"), ("episode_costs", "costs"))
+        if name in fields
+    }
     for name in FLAGS:
         fields.pop(name, None)
     log.marks.clear()
@@ -75,11 +100,12 @@ def assemble(log: Log, rules: EndRules) -> Dataset:
     if "next_observations" not in fields:
         fields["next_observations"] = np.roll(fields["observations"], -1, axis=0)
         fields["next_is_real"] = np.append(~stops[:-1], False)
-    last_steps = None
-    if not fields.setdefault("next_is_real", np.ones_like(ends)).all():
-        last_steps = _set_last_steps_aside(fields, ends, stops)
-    log.origin.resets = np.flatnonzero(fields.pop("is_reset")).tolist()
-    return Dataset(**fields, episode_returns=returns, episode_lengths=lengths, last_steps=last_steps)
+    is_real = fields.setdefault("next_is_real", np.ones_like(ends))
+    if (spoilt := fields.pop("spoilt", np.zeros_like(ends))).any():
+        dropped = np.count_nonzero(spoilt & (is_real | terminals))
+        log.origin.notes.append(f"{log.bad_readings}. Bad readings cost {dropped:,} transitions, which were dropped.")
+    last_steps = _set_last_steps_aside(fields, ends, stops, spoilt) if spoilt.any() or not is_real.all() else None
+    return Dataset(**fields, **totals, episode_lengths=lengths, last_steps=last_steps)
 
 
 def _ages(log: Log, ends: np.ndarray, time_limit: int | None) -> tuple[np.ndarray, np.ndarray]:
@@ -121,7 +147,7 @@ def _find_ends(log: Log, rules: EndRules) -> tuple[np.ndarray, np.ndarray]:
         and ("final" not in log.marks or "next_is_real" not in fields)
     ):
         ends |= gaps(fields["observations"], fields["next_observations"]) & ~fields["cuts"]
-    elif not fields.keys() & {"timeouts", "ends", "dones"}:
+    elif not (log.origin.is_continuous or fields.keys() & {"timeouts", "ends", "dones"}):
         ends |= _unmarked_time_outs(log, marked, limit)
     terminals = fields["terminals"] if "terminals" in fields else _tell_terminals(log, marked, ends, rules)
     if limit and ("timeouts" not in fields or not ends[-1]):
@@ -140,26 +166,38 @@ def _unmarked_time_outs(log: Log, marked: np.ndarray, limit: int | None) -> np.n
         if not log.is_trusted:
             _check_resets_follow(log, np.flatnonzero((ends & ~marked & ~log.fields["cuts"])[:-1]), marked, limit)
         return ends
-    # Without a task, the limit shows as a leap of the observations at a fixed age.
-    ages, motion = _ages(log, marked, None)[0].astype(int), Motion(log)
-    rows = np.flatnonzero(~(marked | log.fields["cuts"])[: min(len(log) - 1, 50_000)])
-    for row in rows[np.argsort(-motion.of_rows(rows))[:5]]:
-        ends = ages % (limit := ages[row] + 1) == limit - 1
-        at_limit = np.flatnonzero(ends & ~marked)
-        if motion.leaps(at_limit, at_limit - 1):
-            log.origin.notes.append(
-                f"{lacking}. Episodes were ended every {limit:,} steps, where they leap to a reset."
-            )
-            return ends
+    ages, is_first = _ages(log, marked, None)[0].astype(int) + 1, np.cumsum(marked) == 0
+    if found := _period_of_resets(log, ages, is_first, ~(marked | log.fields["cuts"])):
+        period, phase = found
+        log.origin.notes.append(f"{lacking}. Episodes were ended every {period:,} steps, where they leap to a reset.")
+        return ages % period == phase * is_first
     log.origin.notes.append(
         f"{lacking}, so any episode that timed out is joined to the next. Name a task with a time limit."
     )
     return np.zeros_like(marked)
 
 
+def _period_of_resets(log: Log, ages: np.ndarray, is_first: np.ndarray, goes_on: np.ndarray) -> tuple[int, int] | None:
+    """Without a task, the limit shows as a leap at a fixed age. The first episode's ages may be off by a phase."""
+    motion, rows, evidence = Surprise(log), np.flatnonzero(goes_on[: min(len(log) - 1, 50_000)]), {}
+    obs, starts = log.fields["observations"], np.flatnonzero(log.flagged()[:-1])[:200] + 1
+    may_reset = np.ones(len(rows), bool)
+    if len(starts) >= 10:  # a sudden contact leaps too, but not to where episodes start
+        centre = obs[starts].mean(axis=0)
+        may_reset = distances(obs, obs[rows + 1], centre) <= 2 * distances(obs, obs[starts], centre).max()
+    leaps = rows[np.argsort(-motion.of_rows(rows) * may_reset)[:20]]
+    spans = {*ages[leaps], *abs(leaps - leaps[:1])}
+    for period in sorted({period for span in spans for period in range(2, span + 1) if span % period == 0}):
+        for phase in (0, *ages[leaps[is_first[leaps]][:1]] % period):
+            at_limit = rows[is_due := ages[rows] % period == phase * is_first[rows]]
+            if may_reset[is_due].all() and (not phase or len(at_limit) > 1) and motion.leaps(at_limit, at_limit - 1):
+                evidence[period, phase] = len(at_limit) - 1.5 * bool(phase)  # a phase was picked to fit a leap
+    return max(evidence, key=evidence.__getitem__, default=None)
+
+
 def _check_resets_follow(log: Log, counted: np.ndarray, marked: np.ndarray, limit: int) -> None:
     """One missing row shifts every later end that is found by counting, and each reset then comes equally early."""
-    motion, stops = Motion(log), marked | log.fields["cuts"]
+    motion, stops = Surprise(log), marked | log.fields["cuts"]
     counted = counted[:: 1 + len(counted) // 100]
     windows = (np.arange(last, max(last - limit, -1), -1) for last in counted)
     early_by = np.array([(motion.of_rows(rows) * ~stops[rows]).argmax() for rows in windows], int)
@@ -167,7 +205,7 @@ def _check_resets_follow(log: Log, counted: np.ndarray, marked: np.ndarray, limi
         return
     offset = np.bincount(early_by[early_by > 0]).argmax()
     rows = counted[early_by == offset]
-    if 3 * len(rows) >= len(counted) and motion.leaps(rows - offset, rows) and not motion.leaps(rows, rows - 1):
+    if 10 * len(rows) >= len(counted) and motion.leaps(rows - offset, rows) and not motion.leaps(rows, rows - 1):
         raise InputError(
             f"It marks no time-outs, and its observations leap to a reset after {log.place(rows[0] - offset)}, short "
             f"of the time limit, as if rows were missing. Store a timeouts flag or a step column. {TRUST_ROWS}"
@@ -250,18 +288,21 @@ def _reached_limit(log: Log, marked: np.ndarray, ends: np.ndarray, limit: int, i
     return reached
 
 
-def _set_last_steps_aside(fields: dict[str, np.ndarray], ends: np.ndarray, stops: np.ndarray) -> np.ndarray | None:
+def _set_last_steps_aside(
+    fields: dict[str, np.ndarray], ends: np.ndarray, stops: np.ndarray, spoilt: np.ndarray
+) -> np.ndarray | None:
     """Of the rows with no next observation, a terminal one needs none and stays. Returns those that timed out."""
     obs, lacking = fields["observations"], ~fields["next_is_real"]
-    keep = fields["terminals"] | ~lacking
+    keep = (fields["terminals"] | ~lacking) & ~spoilt
     if not keep.any():
         raise InputError(_NOTHING_FOLLOWS)
     fields["next_observations"][lacking] = obs[lacking]
     leads_to_dropped = np.append(~keep[1:], False) & ~stops
-    fields["timeouts"] = fields["timeouts"] & ~lacking | leads_to_dropped & np.roll(stops, -1)
+    fields["timeouts"] = fields["timeouts"] & ~lacking | leads_to_dropped & np.roll(stops | spoilt, -1)
 
-    rows = np.flatnonzero(leads_to_dropped & np.roll(ends, -1)) + 1
-    parts = {name: fields[name][rows] for name in ("observations", "actions", "rewards", *OPTIONAL) if name in fields}
+    rows = np.flatnonzero(leads_to_dropped & keep & np.roll(ends & ~spoilt, -1)) + 1
+    names = ("observations", "actions", "rewards", "costs", *OPTIONAL)
+    parts = {name: fields[name][rows] for name in names if name in fields}
     parts["after"] = rows - 1 - np.searchsorted(np.flatnonzero(~keep), rows)
     for name, values in fields.items():
         fields[name] = _compacted(values, keep)

@@ -4,24 +4,27 @@ import json
 import math
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
+from gymnasium import spaces
 
 from mbpo_tf.core.errors import InputError
+from mbpo_tf.datasets.choices import as_stored
 from mbpo_tf.datasets.dataset import Log, Origin
-from mbpo_tf.datasets.fields import KEYS, OPTIONAL, check_length, check_size, checked, leaving_out
-from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.envs.structures import Structure, flatten
+from mbpo_tf.datasets.fields import KEYS, OPTIONAL, check_length, check_size, leaving_out
+from mbpo_tf.datasets.gathering import gather
+from mbpo_tf.envs.structures import Structure, action_columns, describe, names_of
 
 _MAIN_FILE = "main_data.hdf5"
 _METADATA = "metadata.json"
-_PER_STEP = {"actions": "actions", "rewards": "rewards", "terminals": "terminations", "timeouts": "truncations"}
+_PER_STEP = {"rewards": "rewards", "actions": "actions", "terminals": "terminations", "timeouts": "truncations"}
+
+Episode = dict[str, np.ndarray]
 
 
 def minari_folder_of_id(dataset_id: str) -> Path:
@@ -39,22 +42,17 @@ def episode_groups(file: h5py.Group) -> list[str]:
     return sorted(names, key=lambda name: int(name.removeprefix("episode_")))
 
 
-def read_minari_folder(folder: Path) -> Log:
-    metadata = _metadata(folder)
+def read_minari(folder: Path, name: str = _MAIN_FILE) -> Log:
+    metadata = json.loads((folder / _METADATA).read_bytes()) if (folder / _METADATA).is_file() else {}
+    origin = _origin(metadata)
     if metadata.get("data_format", "hdf5") != "hdf5":
-        return _read_through_minari(folder, metadata)
-    with h5py.File(folder / _MAIN_FILE, "r") as file:
-        return read_minari_hdf5(folder, file)
-
-
-def read_minari_hdf5(folder: Path, file: h5py.Group) -> Log:
-    metadata, names = _metadata(folder), episode_groups(file)
-    origin, structure = _origin(metadata, "HDF5"), _observation_structure(metadata, in_hdf5=True)
-    origin.columns = _column_names(structure)
-    # Observations count twice, since each is also a next observation.
-    keys = ("observations", "observations", *_PER_STEP.values())
-    check_size(sum(4 * _values_in(file[name].get(key)) for name in names for key in keys))
-    return _join(((name, _minari_episode(name, file[name], structure, origin)) for name in names), origin)
+        return _join(_read_through_minari(folder, metadata, origin), origin)
+    with h5py.File(folder / name, "r") as file:
+        titles = episode_groups(file)
+        # Observations count twice, since each is also a next observation.
+        keys = ("observations", "observations", *_PER_STEP.values())
+        check_size(sum(4 * _values_in(file[title].get(key)) for title in titles for key in keys))
+        return _join({title: _minari_episode(title, file[title], origin) for title in titles}, origin)
 
 
 def _values_in(node: h5py.Group | h5py.Dataset | None) -> int:
@@ -63,146 +61,131 @@ def _values_in(node: h5py.Group | h5py.Dataset | None) -> int:
     return 0 if node is None else math.prod(node.shape)
 
 
-def _read_through_minari(folder: Path, metadata: Mapping[str, Any]) -> Log:
-    origin = _origin(metadata, metadata["data_format"].capitalize())
-    structure = _observation_structure(metadata, in_hdf5=False)
-    origin.columns = _column_names(structure)
-    if structure is None or origin.action_bounds is None:
+def _read_through_minari(folder: Path, metadata: Mapping[str, Any], origin: Origin) -> dict[str, Episode]:
+    if not (metadata.get("observation_space") and metadata.get("action_space")):
         # Minari would find them by importing and calling whatever the file names as its environment.
         raise InputError(f"Its {_METADATA} lacks the observation or action space. Save it again with a current Minari.")
     try:
-        from gymnasium.spaces import flatdim
         from minari.dataset.minari_storage import MinariStorage
 
         storage = MinariStorage.read(folder)
     except ImportError:
         raise InputError(f"{origin.layout} needs minari. Install the extra: pip install '.[minari]'.") from None
-    check_size(4 * storage.total_steps * (2 * flatdim(storage.observation_space) + flatdim(storage.action_space) + 3))
-    episodes = ((f"episode_{number}", _whole_episode(storage, number)) for number in range(storage.total_episodes))
-    return _join(((name, _minari_episode(name, each, structure, origin)) for name, each in episodes), origin)
+    width = 2 * spaces.flatdim(storage.observation_space) + spaces.flatdim(storage.action_space) + 3
+    check_size(4 * storage.total_steps * width)
+    episodes = {}
+    for number in range(storage.total_episodes):
+        # Minari takes each of Arrow's batches for an episode, and so silently cuts one that spans several.
+        [episode], [about] = storage.get_episodes([number]), storage.get_episode_metadata([number])
+        if (steps := len(episode["rewards"])) != about["total_steps"]:
+            raise InputError(
+                f"Minari reads only {steps:,} of the {about['total_steps']:,} steps of episode_{number}. "
+                "Store episodes this long with data_format='hdf5'."
+            )
+        episodes[f"episode_{number}"] = _minari_episode(f"episode_{number}", episode, origin)
+    return episodes
 
 
-def _whole_episode(storage: Any, number: int) -> dict[str, Any]:
-    # Minari takes each of Arrow's batches for an episode, and so silently cuts one that spans several.
-    [episode], [metadata] = storage.get_episodes([number]), storage.get_episode_metadata([number])
-    if (steps := len(episode["rewards"])) != metadata["total_steps"]:
-        raise InputError(
-            f"Minari reads only {steps:,} of the {metadata['total_steps']:,} steps of episode_{number}. "
-            "Store episodes this long with data_format='hdf5'."
-        )
-    return episode
-
-
-def _metadata(folder: Path) -> dict[str, Any]:
-    path = folder / _METADATA
-    return dict(json.loads(path.read_bytes())) if path.is_file() else {}
-
-
-def _origin(metadata: Mapping[str, Any], storage: str) -> Origin:
+def _origin(metadata: Mapping[str, Any]) -> Origin:
+    storage = metadata.get("data_format", "hdf5").capitalize().replace("Hdf5", "HDF5")
     origin = Origin(f"Minari {storage}", task_name=json.loads(metadata.get("env_spec") or "{}").get("id"))
-    if space := json.loads(metadata.get("action_space") or "{}"):
-        if space["type"] != "Box":
-            raise InputError(f"Its actions are {space['type']}. Use data of a task with continuous actions.")
-        origin.action_bounds = np.array(space["low"], np.float32).ravel(), np.array(space["high"], np.float32).ravel()
-    low, high = metadata.get("ref_min_score"), metadata.get("ref_max_score")
-    if low is not None and high is not None and low != high:
-        origin.reference_scores = float(low), float(high)
+    if stored := metadata.get("observation_space"):
+        origin.structures["observations"] = describe(_space(json.loads(stored)))
+    if stored := metadata.get("action_space"):
+        space = _space(json.loads(stored))
+        if isinstance(space, spaces.Box) and np.dtype(space.dtype).kind == "f":  # which may be unbounded here
+            low, high = space.low, space.high
+        else:
+            low, high, origin.structures["actions"] = action_columns("It", space)
+        origin.action_bounds = low.ravel().astype(np.float32), high.ravel().astype(np.float32)
+    for name, structure in origin.structures.items():
+        if structure and "parts" in structure:
+            origin.columns[name] = names_of(as_stored(structure))
+    worst, best = metadata.get("ref_min_score"), metadata.get("ref_max_score")
+    if worst is not None and best is not None and worst != best:
+        origin.reference_scores = float(worst), float(best)
     return origin
 
 
-def _observation_structure(metadata: Mapping[str, Any], in_hdf5: bool) -> Structure | None:
-    def describe(space: Mapping[str, Any]) -> Structure:
-        match space["type"]:
-            case "Dict":
-                return {"parts": [[key, describe(part)] for key, part in space["subspaces"].items()]}
-            case "Tuple":
-                parts = enumerate(space["subspaces"])
-                return {"parts": [[f"_index_{i}" if in_hdf5 else i, describe(part)] for i, part in parts]}
-            case "Discrete":
-                return {"shape": [], "sizes": [space["n"]], "starts": [space["start"]]}
-            case "MultiDiscrete":
-                sizes, starts = np.array(space["nvec"]), np.ravel(space.get("start", np.zeros_like(space["nvec"])))
-                return {"shape": list(sizes.shape), "sizes": sizes.ravel().tolist(), "starts": starts.tolist()}
-            case "MultiBinary":
-                return {"shape": np.ravel(space["n"]).tolist()}
-            case "Box" if len(space["shape"]) < (2 if space["dtype"] == "uint8" else 3):
-                return {"shape": space["shape"]}
-        raise InputError("Its observations hold images or text. Use data with state vectors.")
-
-    space = metadata.get("observation_space")
-    return describe(json.loads(space)) if space else None
+def _space(stored: Mapping[str, Any]) -> spaces.Space:
+    """Minari has this function too, but reading its HDF5 does not need it installed."""
+    match stored["type"]:
+        case "Dict":
+            return spaces.Dict([(key, _space(part)) for key, part in stored["subspaces"].items()])
+        case "Tuple":
+            return spaces.Tuple(map(_space, stored["subspaces"]))
+        case "Discrete":
+            return spaces.Discrete(stored["n"], start=stored["start"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(stored["nvec"], start=stored.get("start"))
+        case "MultiBinary":
+            return spaces.MultiBinary(stored["n"])
+        case "Box" if len(stored["shape"]) < (2 if stored["dtype"] == "uint8" else 3):
+            low, high = (np.array(stored[bound], stored["dtype"]) for bound in ("low", "high"))
+            return spaces.Box(low, high, dtype=stored["dtype"])
+    raise InputError("Its spaces hold images or text. Use data with state vectors.")
 
 
-def _column_names(structure: Structure | None) -> list[str] | None:
-    spaces = Spaces(0, 0, np.empty(0), np.empty(0), structure)
-    return spaces.names if spaces.has_names else None
+def _side_by_side(node: Any, structure: Structure | None) -> np.ndarray:
+    if not structure or "parts" not in structure:
+        values = np.asarray(node)
+        return values.astype(np.float32) if values.dtype == np.float64 else values
+    in_hdf5 = isinstance(node, h5py.Group)
+    keyed = ((f"_index_{key}" if in_hdf5 and isinstance(key, int) else key, part) for key, part in structure["parts"])
+    return np.hstack([each.reshape(len(each), -1) for each in (_side_by_side(node[key], part) for key, part in keyed)])
 
 
-def _join(episodes: Iterable[tuple[str, dict[str, np.ndarray]]], origin: Origin) -> Log:
-    parts: dict[str, list[np.ndarray]] = defaultdict(list)
-    for title, episode in episodes:
-        for name, values in episode.items():
-            if parts[name] and values.shape[1:] != parts[name][0].shape[1:]:
-                raise InputError(
-                    f"{title}/{name} has rows of shape {values.shape[1:]}, and the first episode's are "
-                    f"{parts[name][0].shape[1:]}. Store episodes of one task."
-                )
-            parts[name].append(values)
-    if not (total := len(parts["rewards"])):
-        raise InputError("It holds no episodes. Give a dataset that does.")
-    ends = np.zeros(sum(map(len, parts["rewards"])), bool)
-    ends[np.cumsum([len(rewards) for rewards in parts["rewards"][:-1]], dtype=int) - 1] = True
-    fields = {name: np.concatenate(values) for name, values in parts.items() if len(values) == total}
-    origin.notes += [f"Only some episodes have {name}, so it was left out." for name in parts if name not in fields]
-    return Log({**fields, "ends": ends}, origin)
-
-
-def _minari_episode(title: str, episode: Any, structure: Structure | None, origin: Origin) -> dict[str, np.ndarray]:
-    def read(name: str, key: str, stored: Any) -> np.ndarray:
-        return checked(name, f"{title}/{key}", np.asarray(stored))
-
-    for key in ("observations", *_PER_STEP.values()):
-        if key not in episode:
-            raise InputError(f"There is no key {title}/{key}. Copy the dataset again from its source.")
-    fields = {name: read(name, key, episode[key]) for name, key in _PER_STEP.items()}
-    steps = len(fields["rewards"])
-    for name, key in _PER_STEP.items():
-        check_length(f"{title}/{key}", len(fields[name]), "rewards", steps)
-    stored = episode["observations"]
-    obs = read("observations", "observations", flatten(structure, stored) if structure else stored)
-    check_length(f"{title}/observations", len(obs), "rewards", steps + 1)
-
-    infos = episode.get("infos") or {}
-    for name in OPTIONAL:
+def _minari_episode(title: str, episode: Any, origin: Origin) -> Episode:
+    keys = {**_PER_STEP, "observations": "observations"}
+    if missing := [key for key in keys.values() if key not in episode]:
+        raise InputError(f"There is no key {title}/{missing[0]}. Copy the dataset again from its source.")
+    fields = {name: _side_by_side(episode[key], origin.structures.get(name)) for name, key in keys.items()}
+    steps, infos = len(fields["rewards"]), episode.get("infos") or {}
+    for name, key in keys.items():
+        check_length(f"{title}/{key}", len(fields[name]), "rewards", steps + (name == "observations"))
+    for name in ("costs", *OPTIONAL):
         if found := next((key for key in KEYS[name] if key in infos), None):
             with leaving_out(name, origin):
-                # Minari's collector puts the reset's info first.
-                values = read(name, f"infos/{found}", infos[found])
-                values = values[1:] if len(values) == steps + 1 else values
-                check_length(f"{title}/infos/{found}", len(values), "rewards", steps)
+                values = np.atleast_1d(infos[found])
+                values = values[1:] if len(values) == steps + 1 else values  # Minari puts the reset's info first
+                check_length(f"infos/{found}", len(values), "rewards", steps)
                 fields[name] = values
-    return {**fields, "observations": obs[:-1], "next_observations": obs[1:]}
+    return fields | {"observations": fields["observations"][:-1], "next_observations": fields["observations"][1:]}
 
 
 def read_d3rlpy_dump(file: h5py.Group) -> Log:
     check_size(4 * _values_in(file))
-    numbers = range(int(file["num_episodes"][()]))
-    return _join(((f"episode {i}", _d3rlpy_episode(file, i)) for i in numbers), Origin("d3rlpy 2 HDF5"))
+    episodes = {f"episode {i}": _d3rlpy_episode(file, i) for i in range(int(file["num_episodes"][()]))}
+    return _join(episodes, Origin("d3rlpy 2 HDF5"))
 
 
-def _d3rlpy_episode(file: h5py.Group, number: int) -> dict[str, np.ndarray]:
+def _d3rlpy_episode(file: h5py.Group, number: int) -> Episode:
     """It has as many observations as actions, so the one that ends the episode is lost."""
     fields = {}
     for name in ("rewards", "observations", "actions"):
         key = f"{name}_{number}"
         # A tuple of observations has a key for each of its parts.
         parts = list(takewhile(lambda part: part in file, (f"{key}_{i}" for i in count()))) or [key]
-        if parts[0] not in file:
-            raise InputError(f"There is no key {key}. Copy the dataset again from its source.")
-        fields[name] = np.hstack([checked(name, part, file[part][()]) for part in parts])
+        fields[name] = np.column_stack([file[part][()] for part in parts])
         check_length(key, len(fields[name]), f"rewards_{number}", len(fields["rewards"]))
-    if file[parts[0]].dtype.kind != "f":
-        raise InputError("Its actions are discrete. Use data of a task with continuous actions.")
     last = np.arange(len(fields["rewards"])) == len(fields["rewards"]) - 1
-    terminated = checked("terminals", f"terminated_{number}", np.atleast_1d(file[f"terminated_{number}"][()]))
-    return {**fields, "terminals": last & terminated, "timeouts": last & ~terminated}
+    terminated = bool(file[f"terminated_{number}"][()])
+    return fields | {"terminals": last & terminated, "timeouts": last & (not terminated)}
+
+
+def _join(episodes: dict[str, Episode], origin: Origin) -> Log:
+    if not episodes:
+        raise InputError("It holds no episodes. Give a dataset that does.")
+    starts = np.cumsum([0, *(len(episode["rewards"]) for episode in episodes.values())])
+    arrays = {"ends": np.isin(np.arange(1, starts[-1] + 1), starts[:-1])}
+    for name in dict.fromkeys(name for episode in episodes.values() for name in episode):
+        if all(name in episode for episode in episodes.values()):
+            arrays[name] = np.concatenate([episode.pop(name) for episode in episodes.values()])
+        else:
+            origin.notes.append(f"Only some episodes have {name}, so it was left out.")
+
+    def where(row: int) -> str:
+        number = int(np.searchsorted(starts, row, "right")) - 1
+        return f"row {row - starts[number]} of {list(episodes)[number]}"
+
+    return gather({name: [name] for name in arrays}, [], lambda name, _: arrays.pop(name), origin, where)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.datasets.dataset import ENDINGS, Log, Origin
+from mbpo_tf.datasets.dataset import ENDINGS, Origin
 from mbpo_tf.runs.resources import available_memory, gigabytes
 
 OPTIONAL = ("action_log_probs", "data_policy_mean", "data_policy_logvar", "q_target")
@@ -19,6 +19,7 @@ KEYS = {
     "observations": ("observations", "obs"),
     "actions": ("actions",),
     "rewards": ("rewards",),
+    "costs": ("costs", "cost", "infos/cost", "infos/costs"),
     "next_observations": ("next_observations", "next_obs"),
     "terminals": ("terminals", "terminations"),
     "timeouts": ("timeouts", "truncations"),
@@ -31,6 +32,10 @@ KEYS = {
 
 def say_option(key: str, value: str) -> str:
     return f"say so: dataset.{key}={value} (in load_dataset, {key}=; in dataset-info, --{key})"
+
+
+def listed(titles: list[str], most: int = 12) -> str:
+    return ", ".join(titles[:most]) + ", ..." * (len(titles) > most)
 
 
 def check_size(declared_bytes: float) -> None:
@@ -50,8 +55,7 @@ def leaving_out(name: str, origin: Origin) -> Iterator[None]:
     except InputError as error:
         if name not in OPTIONAL:
             raise
-        if not any(note.startswith(f"{name} was left out") for note in origin.notes):
-            origin.notes.append(f"{name} was left out. {error}")
+        origin.notes.append(f"{name} was left out. {error}")
 
 
 def check_dtype(key: str, dtype: np.dtype) -> None:
@@ -68,8 +72,8 @@ def check_length(key: str, rows: int, other_key: str, other_rows: int) -> None:
         )
 
 
-def checked(name: str, key: str, stored: np.ndarray) -> np.ndarray:
-    """A field as float32 [N, width] or [N], finite unless it is optional; or as bool [N]."""
+def shaped(name: str, key: str, stored: np.ndarray) -> np.ndarray:
+    """A field as float32 [N, width] or [N]."""
     check_dtype(key, stored.dtype)
     shape = stored.shape
     if not shape or 0 in shape:
@@ -78,38 +82,20 @@ def checked(name: str, key: str, stored: np.ndarray) -> np.ndarray:
         raise InputError(f"{key} has shape {shape}, like images. Store a vector per step.")
     if name not in VECTORS and math.prod(shape[1:]) != 1:
         raise InputError(f"{key} has shape {shape}. Store one value per step, as (N,) or (N, 1).")
-
-    values = stored.reshape((len(stored), -1) if name in VECTORS else len(stored))
-    if name in FLAGS:
-        if fault := _first(key, values, (values != 0) & (values != 1)):
-            raise InputError(f"{fault}. A flag must be 0 or 1: correct it, or remove its episode.")
-        return values.astype(bool)
     with np.errstate(over="ignore"):
-        numbers = np.ascontiguousarray(values, np.float32)
-    if name not in OPTIONAL and (fault := _first(key, values, ~np.isfinite(numbers))):
-        raise InputError(f"{fault}. Values must be finite in float32: correct it, or remove its episode.")
-    return numbers
+        return np.ascontiguousarray(stored.reshape((len(stored), -1) if name in VECTORS else len(stored)), np.float32)
+
+
+def faulty_rows(name: str, values: np.ndarray) -> np.ndarray:
+    is_bad = (values != 0) & (values != 1) if name in FLAGS else ~np.isfinite(values)
+    return np.flatnonzero(is_bad.reshape(len(values), -1).any(axis=1))
+
+
+def fault_in(key: str, values: np.ndarray, place: str) -> str:
+    """Words for a faulty row."""
+    column = int(np.isfinite(values).argmin())
+    return f"{key} is {str(values.flat[column]).replace('nan', 'NaN')} in {place}{f', column {column}' * values.ndim}"
 
 
 def first_non_finite(key: str, values: np.ndarray) -> str | None:
-    return _first(key, values, ~np.isfinite(values))
-
-
-def _first(key: str, values: np.ndarray, bad: np.ndarray) -> str | None:
-    if not bad.any():
-        return None
-    row, *column = place = np.unravel_index(bad.argmax(), bad.shape)
-    where = f"row {row}, column {column[0]}" if column else f"row {row}"
-    return f"{key} is {'NaN' if np.isnan(values[place]) else values[place]} in {where}"
-
-
-def check_widths(log: Log) -> None:
-    partners = {"next_observations": "observations", "data_policy_mean": "actions", "data_policy_logvar": "actions"}
-    for name, partner in partners.items():
-        if name in log.fields and (width := log.fields[name].shape[1]) != (wanted := log.fields[partner].shape[1]):
-            del log.fields[name]
-            with leaving_out(name, log.origin):
-                raise InputError(
-                    f"{log.key(name)} has {width} values in each row, and {log.key(partner)} has {wanted}. "
-                    "Store the same number in both."
-                )
+    return next((fault_in(key, values[row], f"row {row}") for row in faulty_rows(key, values)), None)

@@ -1,43 +1,53 @@
 """From named arrays or columns to a log. Every container goes through here, so that all are read alike."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.datasets.clocks import clock_values
-from mbpo_tf.datasets.dataset import ENDINGS, Log, Origin
-from mbpo_tf.datasets.fields import OPTIONAL, check_length, leaving_out
-from mbpo_tf.datasets.titles import CLUES, Titles, part_of
+from mbpo_tf.datasets.dataset import ENDINGS, Log, Origin, Where
+from mbpo_tf.datasets.fields import FLAGS, OPTIONAL, check_length, fault_in, faulty_rows, leaving_out, listed, shaped
+from mbpo_tf.datasets.titles import CLUES, END_MARKS, Titles, part_of
 
 # What a row that holds only an observation may leave empty.
-UNSET_IN_BARE_ROWS = ("actions", "rewards", "discounts", *ENDINGS)
+_UNSET_IN_BARE_ROWS = ("actions", "rewards", "costs", "discounts", *ENDINGS)
+_PARTNERS = {"next_observations": "observations", "data_policy_mean": "actions", "data_policy_logvar": "actions"}
+
+# Each field's arrays, by title.
+Parts = dict[str, dict[str, np.ndarray]]
+Cell = Callable[[str, int], Any]
 
 
-def gather(found: Titles, offered: Iterable[str], read: Callable[[str, str], np.ndarray], origin: Origin) -> Log:
-    """`read` takes a field's name and one of its titles. It gives checked values, or a clue's as they are stored."""
+def gather(
+    found: Titles,
+    offered: Iterable[str],
+    read: Callable[[str, str], np.ndarray],
+    origin: Origin,
+    where: Where = "row {}".format,
+    cell: Cell | None = None,
+) -> Log:
+    """`read` takes a field's name and one of its titles. `cell` takes a title and a row, and gives what is written."""
     keys = {name: titles[0] + f"..{titles[-1]}" * (len(titles) > 1) for name, titles in found.items()}
     used = {title for titles in found.values() for title in titles}
     origin.unused = [title for title in offered if title not in used]
-    if unused := origin.unused:
+    if origin.unused and not origin.is_mapped:
         hint = " If one holds the next observations, name it next_obs." * ("next_observations" not in found)
-        origin.notes.append(f"These were not used: {', '.join(unused[:12])}{', ...' * (len(unused) > 12)}.{hint}")
+        origin.notes.append(f"These were not used: {listed(origin.unused)}.{hint}")
+    origin.is_continuous = origin.is_mapped and not found.keys() & {*END_MARKS, "timeouts"} - {"episode"}
 
-    log = Log({}, origin, keys)
-    for name in [name for name in found if name not in CLUES]:
-        with leaving_out(name, origin):
-            parts = [read(name, title) for title in found[name]]
-            for title, part in zip(found[name], parts, strict=True):
-                check_length(title, len(part), found[name][0], len(parts[0]))
-            if name == "observations":
-                _name_columns(log, found, [part.shape[1] for part in parts])
-            log.fields[name] = parts[0] if len(parts) == 1 else np.hstack(parts)
+    log = Log({}, origin, keys, where=where)
+    parts = _read_parts(found, read, origin)
+    _name_columns(origin, parts)
+    _check_values(log, parts, cell)
+    for name in list(parts):
+        arrays = list(parts.pop(name).values())
+        log.fields[name] = arrays[0] == 1 if name in FLAGS else arrays[0] if len(arrays) == 1 else np.hstack(arrays)
     _split_off_last_observations(log, found, read)
-    for name in list(log.fields):
-        with leaving_out(name, origin):
-            values = log.fields.pop(name)
-            check_length(log.key(name), len(values), keys["observations"], len(log.fields.get("observations", values)))
-            log.fields[name] = values
+    _check_shapes(log)
+    if log.bad_readings:
+        _mark_bad_readings(log)
     if keys.get("ends") == "episode_starts":  # they turn into ends once the rows are in order
         log.fields["starts"] = log.fields.pop("ends")
     for name in CLUES:
@@ -46,25 +56,96 @@ def gather(found: Titles, offered: Iterable[str], read: Callable[[str, str], np.
     return log
 
 
-def _name_columns(log: Log, found: Titles, widths: list[int]) -> None:
-    titles = found["observations"]
-    if part_of(titles[0]):
-        log.origin.columns = [
-            f"{part_of(title)}[{index}]" if width > 1 else part_of(title)
-            for title, width in zip(titles, widths, strict=True)
-            for index in range(width)
-        ]
-    elif len(widths) == 2 and widths[0] == widths[1] > 1 and "next_observations" not in found:
+def _read_parts(found: Titles, read: Callable[[str, str], np.ndarray], origin: Origin) -> Parts:
+    parts: Parts = {}
+    origin.integer_actions = []
+    for name in [name for name in found if name not in CLUES]:
+        with leaving_out(name, origin):
+            own = {}
+            for title in found[name]:
+                own[title] = shaped(name, title, stored := read(name, title))
+                check_length(title, len(own[title]), found[name][0], len(own[found[name][0]]))
+                if name == "actions":
+                    origin.integer_actions += [stored.dtype.kind != "f"] * own[title].shape[1]
+            parts[name] = own
+    return parts
+
+
+def _name_columns(origin: Origin, parts: Parts) -> None:
+    for name in ("observations", "actions"):
+        widths = {title: part.shape[1] for title, part in parts[name].items()}
+        if origin.is_mapped or all(map(part_of, widths)):
+            origin.columns[name] = [
+                (title if origin.is_mapped else part_of(title)) + f"[{index}]" * (width > 1)
+                for title, width in widths.items()
+                for index in range(width)
+            ]
+    sizes = [part.shape[1] for part in parts["observations"].values()]
+    is_pair = len(sizes) == 2 and sizes[0] == sizes[1] > 1
+    if is_pair and "next_observations" not in parts and "observations" not in origin.columns:
         raise InputError(
-            f"{' and '.join(titles)} may be two halves of an observation, or one and the next. "
+            f"{' and '.join(parts['observations'])} may be two halves of an observation, or one and the next. "
             "Join them, or name them obs and next_obs."
         )
 
 
+def _check_values(log: Log, parts: Parts, cell: Cell | None) -> None:
+    """A simulator's log is refused for what is no number. A plant's has bad readings."""
+    unset = [np.isnan(part) for name in ("actions", "rewards") for part in parts.get(name, {}).values()]
+    may_be_bare = not log.origin.is_mapped and "rewards" in parts and len(set(map(len, unset))) == 1
+    bare = np.asarray(np.column_stack(unset).all(axis=1) if may_be_bare else [], bool)
+    if bare.any():
+        log.marks["bare"] = bare
+    faults, bad_rows = [], set()
+    needed = [(name, *each) for name, own in parts.items() if name not in OPTIONAL for each in own.items()]
+    for name, title, part in needed:
+        if name in _UNSET_IN_BARE_ROWS and len(part) == len(bare):
+            part[bare] = np.nan_to_num(part[bare])
+        if not len(rows := faulty_rows(name, part)):
+            continue
+        fault = fault_in(title, part[rows[0]], place := log.place(rows[0]))
+        if cell:
+            text = "" if (written := cell(title, int(rows[0]))) is None else str(written).strip()
+            fault = f"{title} is {repr(text[:40]) if text else 'empty'} in {place}"
+        if name in FLAGS or not log.origin.is_mapped:
+            wanted = "true, false, 1 or 0" if name in FLAGS else "a number that is finite in float32"
+            raise InputError(f"{fault}. Write {wanted} there, or remove the episode.")
+        if len(rows) == len(part):
+            raise InputError(f"{fault}, and no row has a number there. Correct it, or leave it out of dataset.columns.")
+        faults.append((rows[0], fault))
+        bad_rows.update(rows.tolist())
+    if faults:
+        log.bad_readings = f"{len(bad_rows):,} rows have a bad reading (first: {min(faults)[1]})"
+
+
+def _mark_bad_readings(log: Log) -> None:
+    """The last good reading stands in for each, until the transitions that touch it are dropped."""
+    spoilt, blind = np.zeros((2, len(log)), bool)
+    for name in log.fields.keys() - {*OPTIONAL, *FLAGS}:
+        values = log.fields[name].reshape(len(log), -1)
+        is_good = np.isfinite(values)
+        (blind if name == "observations" else spoilt)[~is_good.all(axis=1)] = True
+        rows = np.maximum.accumulate(np.where(is_good, np.arange(len(log))[:, None], is_good.argmax(axis=0)))
+        values[...] = np.take_along_axis(values, rows, axis=0)
+    log.fields["spoilt"], log.marks["blind"] = spoilt, blind
+
+
+def _check_shapes(log: Log) -> None:
+    for name in [name for name in log.fields if name != "observations"]:
+        with leaving_out(name, log.origin):
+            values, partner = log.fields.pop(name), _PARTNERS.get(name)
+            check_length(log.key(name), len(values), log.key("observations"), len(log.fields["observations"]))
+            if partner and values.shape[1] != (wanted := log.fields[partner].shape[1]):
+                raise InputError(
+                    f"{log.key(name)} has {values.shape[1]} values in each row, and {log.key(partner)} has {wanted}. "
+                    "Store the same number in both."
+                )
+            log.fields[name] = values
+
+
 def _split_off_last_observations(log: Log, found: Titles, read: Callable[[str, str], np.ndarray]) -> None:
     """For arrays that also hold the observation after each episode's last step."""
-    fields, steps = log.fields, len(log)
-    log.fields = fields = {"observations": (obs := fields.pop("observations")), **fields}
+    fields, steps, obs = log.fields, len(log), log.fields["observations"]
     others = [len(fields[name]) for name in fields.keys() - {"observations", *OPTIONAL}]
     if len(obs) <= steps or set(others) != {steps}:
         return
@@ -98,21 +179,25 @@ def _add_clue(log: Log, name: str, title: str, stored: np.ndarray) -> None:
         return
     if name == "episode":
         log.episode_labels = stored
-    _, labels = np.unique(stored.astype(str) if stored.dtype.hasobject else stored, return_inverse=True)
+    distinct, labels = np.unique(stored.astype(str) if stored.dtype.hasobject else stored, return_inverse=True)
+    if not log.origin.is_mapped and (blank := np.isin(distinct.astype(str), ("", "nan"))[labels]).any():
+        raise InputError(f"{title} is empty in {log.place(blank.argmax())}. Fill it in on every row.")
     # Numbered in the order of their first rows, together with any other label of this kind.
     _, firsts, labels = np.unique(log.marks.get(name, 0) * len(labels) + labels, True, True)
     log.marks[name] = firsts.argsort().argsort()[labels]
 
 
-def drop_unfilled(log: Log, environments: int = 1, filled: int | None = None) -> None:
+def drop_unfilled(log: Log, environments: int = 1, filled: int | None = None) -> Log:
     """A buffer that was saved before it was full ends in steps that are zero throughout, as padded episodes do."""
     steps = len(log) // environments
     empty = np.arange(steps)
     stored = [*log.clocks.values(), *(log.fields[name] for name in log.fields.keys() - OPTIONAL)]
     for values in sorted(stored, key=np.size):
         empty = empty[~values.reshape(steps, -1)[empty].any(axis=1)]
-    if filled is None:
-        filled = steps - int((empty == np.arange(steps - len(empty), steps)).sum())
+    tail = int((empty == np.arange(steps - len(empty), steps)).sum())
+    if len(empty) and _rests_at_zero(log.fields["observations"].reshape(steps, environments, -1), empty):
+        empty, tail = empty[:0], tail * (tail >= 10)
+    filled = steps - tail if filled is None else filled
     if 0 < filled < steps:
         log.take(np.arange(filled * environments))
         log.origin.notes.append(f"Its last {steps - filled:,} of {steps:,} rows were never filled, and were left out.")
@@ -121,11 +206,20 @@ def drop_unfilled(log: Log, environments: int = 1, filled: int | None = None) ->
     if environments == 1 and len(empty):
         log.marks["piece"] = np.cumsum(np.isin(np.arange(len(log)), empty))
         log.drop(empty, "are zero throughout")
+    return log
+
+
+def _rests_at_zero(obs: np.ndarray, empty: np.ndarray) -> bool:
+    """Whether the states are numbered, and some step that is not empty starts in state 0."""
+    return not (obs % 1).any() and not np.delete(obs, empty, axis=0).any(axis=2).all()
 
 
 def join(logs: list[Log], names: list[str]) -> Log:
     """One log of several files, each of which is a recording of its own."""
     first, starts = logs[0], np.cumsum([0, *map(len, logs)])
+    if faulty := [f"In {name}, {log.bad_readings}" for name, log in zip(names, logs, strict=True) if log.bad_readings]:
+        for log in logs:
+            log.fields.setdefault("spoilt", np.zeros(len(log), bool))
     shapes = [{key: values.shape[1:] for key, values in (log.fields | log.clocks).items()} for log in logs]
     for name, shape, log in zip(names, shapes, logs, strict=True):
         if shape != shapes[0] or log.origin.columns != first.origin.columns:
@@ -137,7 +231,7 @@ def join(logs: list[Log], names: list[str]) -> Log:
         number = int(np.searchsorted(starts, row, "right")) - 1
         return f"{logs[number].place(row - starts[number])} of {names[number]}"
 
-    whole = Log({}, first.origin, first.keys, counters=first.counters, where=where)
+    whole = Log({}, first.origin, first.keys, counters=first.counters, where=where, bad_readings=". ".join(faulty[:3]))
     whole.fields = {name: np.concatenate([log.fields.pop(name) for log in logs]) for name in list(first.fields)}
     whole.clocks = {title: np.concatenate([log.clocks[title] for log in logs]) for title in first.clocks}
     sizes = np.diff(starts)

@@ -1,8 +1,11 @@
 """How far observations move between rows, which tells a reset from a step where a file does not."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mbpo_tf.datasets.dataset import Log
+from mbpo_tf.datasets.linear import can_fit, surprise
 
 _SAMPLE = 5000
 
@@ -44,6 +47,8 @@ class Motion:
         rows, others = rows[inside][:_SAMPLE], others[inside][:_SAMPLE]
         if not len(rows):
             return False
+        if len(rows) >= 5 and (self._next[rows] == self._obs[0]).all():  # a task that always starts in one state
+            return bool((self._next[others] == self._obs[0]).all(axis=1).mean() < 0.9)
         factor = 2 if len(rows) >= 10 else 3 if len(rows) > 1 else 5
         return bool((self.of_rows(rows) > factor * np.maximum(self.of_rows(others), self.usual)).mean() > 0.6)
 
@@ -53,3 +58,20 @@ class Motion:
         for rows in np.array_split(np.flatnonzero(wide), 1 + wide.sum() // _SAMPLE):
             wide[rows] = self._between(self._next[rows], self._obs[rows + 1]) >= 0.2 * self.usual
         return wide
+
+
+class Surprise(Motion):
+    """Distances from the expected next row. They show a reset even where random steps move as far as it does."""
+
+    def __init__(self, log: Log) -> None:
+        self._measure: Callable[[np.ndarray], np.ndarray] = super().of_rows
+        super().__init__(log)
+        steps, actions = self.sample[~(log.flagged() | log.fields["cuts"])[self.sample]], log.fields["actions"]
+        if "next_observations" not in log.fields and can_fit(self._obs, actions, steps):
+            # In a short log, a few resets would widen what counts as usual.
+            rough = surprise(self._obs, actions, steps)(steps)
+            self._measure = surprise(self._obs, actions, steps[rough.argsort()[:-10]])
+            self.usual = float(np.median(self.of_rows(steps)))
+
+    def of_rows(self, rows: np.ndarray) -> np.ndarray:
+        return self._measure(rows)

@@ -6,6 +6,7 @@ from mbpo_tf.core.errors import InputError
 from mbpo_tf.datasets.clocks import LATE, period_of
 from mbpo_tf.datasets.dataset import Log
 from mbpo_tf.datasets.fields import OPTIONAL, say_option
+from mbpo_tf.datasets.linear import action_effect, can_fit
 from mbpo_tf.datasets.motion import Motion, gaps
 
 TRUST_ROWS = f"If each row does follow the one above it, {say_option('rows', 'steps')}."
@@ -129,6 +130,20 @@ def _runs_backwards(log: Log) -> bool:
         sign = "Its episode numbers count down" if counts_down else "Its episodes begin with their end flags"
         raise InputError(f"{sign}, so it may run newest first. Add a step column, or reverse it. {TRUST_ROWS}")
     return False
+
+
+def check_direction(log: Log, rows: np.ndarray) -> None:
+    """For a log with no clock: actions explain what comes after them. The next row follows each of `rows`."""
+    obs, actions = log.fields["observations"], log.fields["actions"]
+    rows = rows[:: 1 + len(rows) // 5000]
+    if not can_fit(obs, actions, rows):
+        return
+    backward = action_effect(obs[rows + 1], actions[rows + 1], obs[rows])
+    if backward > 0.3 and backward > 2 * action_effect(obs[rows], actions[rows], obs[rows + 1]):
+        raise InputError(
+            "Its actions explain the row above them far better than the row below, so it runs newest first, or each "
+            f"action is a row late. Add a step column, reverse it, or move the actions up a row. {TRUST_ROWS}"
+        )
 
 
 def _resets_precede(log: Log, rows: np.ndarray) -> bool:

@@ -8,8 +8,9 @@ import numpy as np
 
 from mbpo_tf.buffers import FACTS
 from mbpo_tf.config.readers import is_read
-from mbpo_tf.config.schema import Config
+from mbpo_tf.config.schema import Config, EnvConfig
 from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.parts import resolve
 from mbpo_tf.core.seeding import Stream, generator
 from mbpo_tf.core.storage import ArchiveFormat
 from mbpo_tf.core.transitions import Layout
@@ -17,7 +18,7 @@ from mbpo_tf.datasets.dataset import Dataset, pool_rows
 from mbpo_tf.datasets.fields import first_non_finite
 from mbpo_tf.datasets.loading import Source, read_dataset, source_name, spaces_of, warn_of_notes
 from mbpo_tf.envs.history import stack_transitions
-from mbpo_tf.envs.rules import choose_objective, relabelled
+from mbpo_tf.envs.rules import choose_objective, choose_reward, function_rule, relabelled
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
 from mbpo_tf.runs.migrations import upgrade_training_data
@@ -78,15 +79,16 @@ def prepare_data(config: Config, source: Source, task: Task | None) -> TrainingD
             "Set env.observations=positions_velocities."
         )
 
-    rows = pool_rows(dataset, spaces)
+    rows = labelled_rows(dataset, spaces, config.env, source)
     spaces = spaces.with_history(config.env.history)
-    rows, layout = stack_transitions(rows, spaces), Layout(spaces.obs_dim, spaces.act_dim)
+    layout = Layout(spaces.obs_dim, spaces.act_dim)
     mean_return = float(dataset.episode_returns[loaded.whole_episodes].mean())
-    if objective := choose_objective(config.env.objective, spaces):
-        rows = relabelled(rows, layout, objective)
+    if config.env.objective or not dataset.has_rewards:
         dataset = replace(dataset, rewards=layout.split(rows).reward)
         ends = np.flatnonzero(dataset.terminals | dataset.timeouts)
         mean_return = float(dataset.rewards[: ends[-1] + 1].sum() / len(ends) if len(ends) else dataset.rewards.sum())
+    if loaded.origin.is_continuous and task and task.time_limit:  # so that it compares with the task's episodes
+        mean_return = float(dataset.rewards.mean() * min(task.time_limit, dataset.episode_lengths.mean()))
     facts = _facts(config, source, dataset, layout.split(rows).action)
     ratio = config.dataset.holdout_ratio
     usual = 0 if task else min(int(USUAL_HOLDOUT * len(rows)), MAX_USUAL_HOLDOUT)
@@ -96,6 +98,28 @@ def prepare_data(config: Config, source: Source, task: Task | None) -> TrainingD
     data = TrainingData(rows[kept], facts[kept], lacking_next, rows[held], spaces, name, mean_return)
     _check_enough(config, source, data)
     return data
+
+
+def labelled_rows(dataset: Dataset, spaces: Spaces, env: EnvConfig, source: str) -> np.ndarray:
+    """Packed with `env.history`, and with the rewards of `env.objective` and the costs of `env.cost`."""
+    rows, spaces = pool_rows(dataset, spaces), spaces.with_history(env.history)
+    rows, layout = stack_transitions(rows, spaces), Layout(spaces.obs_dim, spaces.act_dim)
+    objective = choose_objective(env.objective, spaces)
+    if not (dataset.has_rewards or (objective := objective or choose_reward(env.reward, spaces))):
+        raise InputError(
+            f"{source} has no rewards. Give them by a function of yours, as env.objective=my_module:fn, "
+            "or name their column in dataset.columns.reward."
+        )
+    rows = relabelled(rows, layout, objective)
+    if env.cost:
+        real, cost = (
+            layout.split(rows),
+            function_rule(f"env.cost={env.cost}", resolve(env.cost, "env.cost"), spaces, float),
+        )
+        real.cost[:] = cost(real.obs, real.action, real.next_obs)
+        if not np.isfinite(real.cost).all():
+            raise InputError("env.cost gave a cost that is not finite for a real transition. Correct it.")
+    return rows
 
 
 def _facts(config: Config, source: str, dataset: Dataset, actions: np.ndarray) -> np.ndarray:

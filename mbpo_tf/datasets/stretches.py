@@ -68,6 +68,7 @@ def _read_clocks(log: Log, inside: np.ndarray) -> dict[str, np.ndarray]:
         if not is_coarse:
             # Either of two rows with one number may be the one that the rows around them belong to.
             doubtful = ties & ~np.roll(log.flagged(), 1)
+            found[f"{title} comes early"] = (ticks > 0) & (ticks < 0.3) & (not is_sure)
             found[f"{title} repeats"] = ties | np.roll(doubtful, 1) | np.roll(doubtful, -1)
         if not (counters or ties.sum() > 0.2 * inside.sum()) and (ticks < 0).any():
             steps = np.nan_to_num(log.clocks[title] / period)

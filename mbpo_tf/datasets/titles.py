@@ -1,11 +1,15 @@
 """Which field of a log a file's key or column stands for."""
 
+import json
 import re
+import shlex
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 
-from mbpo_tf.core.errors import InputError
-from mbpo_tf.datasets.fields import KEYS, VECTORS
+from mbpo_tf.config.dataset_section import Columns
+from mbpo_tf.core.errors import InputError, did_you_mean
+from mbpo_tf.datasets.fields import KEYS, VECTORS, listed
 
 # Each field's titles, in the order of their numbers.
 Titles = dict[str, list[str]]
@@ -15,11 +19,13 @@ _STATE = "(obs|observations?|states?)"
 _NUMBER = "(ids?|idx|index|no|nr|num|number)?"
 # Columns that tell which rows follow each other. A log may have several of each kind.
 CLUES = ("episode", "stream", "step", "time")
+END_MARKS = {"terminals", "dones", "ends", "episode", "firsts", "lasts", "discounts"}
 # Matched against a title in lower case, without its separators and its number.
 _SPELLINGS = {
     "observations": f"{_STATE}t?",
     "actions": "(acts?|actions?)t?",
     "rewards": "(rews?|rewards?)t?",
+    "costs": "(infos?)?costs?",
     "next_observations": f"(next|new){_STATE}|{_STATE}(next|new|prime)",
     "terminals": "(is)?(terminateds?|terminals?|terminations?)",
     "timeouts": "(is)?(truncateds?|truncations?|timeouts?)",
@@ -41,12 +47,12 @@ _SPELLINGS = {
 
 def _plain(title: str) -> str:
     # The ï is of a byte-order mark, in a file that has stray bytes and so is not UTF-8.
-    return re.sub(r"[\W_ï]", "", title.lower())
+    return re.sub(r"[\W_ï]", "", unicodedata.normalize("NFKC", title).lower())
 
 
 def part_of(title: str) -> str:
     """The key in a title such as observations/velocity, or else nothing."""
-    match = re.fullmatch(rf"(next_?)?{_STATE}[/.](?P<key>[^\W\d].*)", title, re.IGNORECASE)
+    match = re.fullmatch(rf"((next_?)?{_STATE}|actions?)[/.](?P<key>[^\W\d].*)", title, re.IGNORECASE)
     return match["key"] if match else ""
 
 
@@ -55,7 +61,7 @@ def meaning(title: str) -> tuple[str | None, int]:
     if title in PUBLISHED:
         return PUBLISHED[title], 0
     if part_of(title):
-        return "next_observations" if title.lower().startswith("next") else "observations", -1
+        return {"n": "next_observations", "a": "actions"}.get(title[0].lower(), "observations"), -1
     spelled = re.sub(rf"{_STATE}(2(?=[\W_]+\d)|_?t[p+]?1(?!\d))", r"\1next", title.lower())  # obs2_0, obs_tp1
     if match := re.fullmatch(r"([a-z]+)(\d{1,9})?", _plain(spelled)):
         for name, spellings in _SPELLINGS.items():
@@ -90,7 +96,62 @@ def _meanings(titles: Sequence[str]) -> dict[str, tuple[str | None, int]]:
     return meanings
 
 
-def titles_of_fields(titles: Sequence[str], where: str = "") -> Titles:
+def count_known(titles: Sequence[str], columns: Columns) -> int:
+    """How many fields a line names, if it is a header."""
+    named = {_plain(title) for each in columns.given.values() for title in each}
+    return len({meaning(title)[0] for title in titles} - {None, *CLUES[1:]} | named & set(map(_plain, titles)))
+
+
+def titles_of_fields(titles: Sequence[str], columns: Columns, numeric: Sequence[str]) -> Titles:
+    """By the user's mapping first, and then by their spelling. `numeric` are the titles to suggest."""
+    named = {
+        {"reward": "rewards", "cost": "costs"}.get(key, key): [_named(key, title, titles) for title in wanted]
+        for key, wanted in columns.given.items()
+    }
+    ignored = {*named, *("next_observations", "discounts") * ("observations" in named)}
+    # In a plant with a clock, a Step is a recipe's and a Run is a pump's.
+    if "observations" in named and ("time" in named or any(meaning(title)[0] == "time" for title in titles)):
+        ignored |= {"step"} if any(_plain(title).startswith("env") for title in titles) else {"step", "stream"}
+    taken = {title for each in named.values() for title in each}
+    others = [title for title in titles if title not in taken and meaning(title)[0] not in ignored]
+    if not {"observations", "actions"} <= {*named, *(meaning(title)[0] for title in others)}:
+        raise InputError(_unknown_titles(titles, numeric))
+    found = _recognised(others) | named
+    if not (named or found.keys() & END_MARKS):
+        raise InputError(
+            f"There is no key terminals, terminated or done, only {listed(list(filter(None, titles)))}. Flag the "
+            "episodes' ends. For a log of one long stretch, name its columns in dataset.columns."
+        )
+    return found
+
+
+def _named(key: str, wanted: str, titles: Sequence[str]) -> str:
+    found = [title for title in titles if title == wanted] or [
+        each for each in titles if _plain(each) == _plain(wanted)
+    ]
+    if len(found) > 1:
+        raise InputError(f"Several columns have the title {wanted}. Rename all but the one in dataset.columns.{key}.")
+    if not found:
+        raise InputError(
+            f"It has no column {wanted}, only {listed(list(filter(None, titles)), 40)}. "
+            f"{did_you_mean(wanted, titles, otherwise='')} Correct dataset.columns.{key}.".replace("  ", " ")
+        )
+    return found[0]
+
+
+def _unknown_titles(titles: Sequence[str], numeric: Sequence[str]) -> str:
+    values = [title for title in numeric if title and meaning(title)[0] not in CLUES][:8]
+    example: dict[str, object] = {"observations": values[:-1] or ["A", "B"], "actions": values[1:][-1:] or ["C"]}
+    if times := [title for title in titles if meaning(title)[0] == "time"]:
+        example["time"] = times[0]
+    keys = (f"dataset.columns.{key}={json.dumps(value, ensure_ascii=False)}" for key, value in example.items())
+    return (
+        f"Its titles ({listed(list(filter(None, titles)), 40) or 'none'}) do not show which columns are observations "
+        f"and which are actions. Name them, as in {shlex.join(keys)} (in load_dataset, columns=)."
+    )
+
+
+def _recognised(titles: Sequence[str]) -> Titles:
     meanings = _meanings(titles)
     found: dict[str, dict[int, str]] = defaultdict(dict)
     by_key = sorted(titles, key=lambda title: re.sub(r"\d+", lambda digits: digits[0].zfill(9), title))
@@ -99,14 +160,14 @@ def titles_of_fields(titles: Sequence[str], where: str = "") -> Titles:
         if name and (number < 0 or name in CLUES) and title not in found[name].values():
             number = len(found[name])
         if name and number in found[name]:
-            raise InputError(f"{found[name][number]} and {title}{where} mean the same. Rename or remove one.")
+            raise InputError(f"{found[name][number]} and {title} mean the same. Rename or remove one.")
         if name:
             found[name][number] = title
     for numbered in found.values():
         for expected, number in enumerate(sorted(numbered), start=min(*numbered, 1)):
             if number != expected:
                 raise InputError(
-                    f"There is {numbered[number]} but no number {expected} before it{where}. "
+                    f"There is {numbered[number]} but no number {expected} before it. "
                     "Add that column, or renumber them."
                 )
     return {name: [numbered[number] for number in sorted(numbered)] for name, numbered in found.items()}

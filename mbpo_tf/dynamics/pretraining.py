@@ -21,14 +21,13 @@ from mbpo_tf.core.errors import InputError, NonFiniteError, TrainingError
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Layout
 from mbpo_tf.core.trust import with_named
-from mbpo_tf.datasets.dataset import pool_rows
 from mbpo_tf.datasets.loading import Source, check_has_rows, read_dataset, source_name, spaces_of, warn_of_notes
+from mbpo_tf.datasets.preparation import labelled_rows
 from mbpo_tf.dynamics.dynamics import Dynamics
 from mbpo_tf.dynamics.io.files import SavedModel, sample_of
 from mbpo_tf.dynamics.io.importing import check_against
 from mbpo_tf.dynamics.io.loading import load_dynamics
 from mbpo_tf.dynamics.io.sources import check_fit, read_any_model
-from mbpo_tf.envs.history import stack_transitions
 from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.rules import Rule, Rules, choose_objective, choose_rules, relabelled
 from mbpo_tf.envs.spaces import Spaces
@@ -148,7 +147,7 @@ def _from_dataset(source: Source, env: str | gym.Env | None, overrides: Mapping[
     sized = config.model_copy(update={"steps": count, "real_pool_size": count})
     check_memory(memory_need(sized, layout, fits_model=True)._replace(model_pool=0))
     data = ReplayBuffer(layout, count)
-    data.preload(stack_transitions(pool_rows(loaded.dataset, single), spaces), np.flatnonzero(~real))
+    data.preload(labelled_rows(loaded.dataset, single, config.env, source_name(source)), np.flatnonzero(~real))
     name = task.name if task else loaded.origin.task_name or Path(source_name(source)).name
     return _Material(
         config,

@@ -41,7 +41,7 @@ class Spaces:
 
     @property
     def has_names(self) -> bool:
-        return "parts" in (self.structure or {})
+        return not {"parts", "names"}.isdisjoint(self.structure or {})
 
     @property
     def names(self) -> list[str]:

@@ -11,7 +11,7 @@ from mbpo_tf.core.choices import Choices, is_choice
 from mbpo_tf.core.errors import InputError
 
 # JSON: {"parts": [[key or index, Structure], ...]}, or a leaf with a "shape". A one-hot leaf has "sizes" and "starts",
-# a leaf of whole numbers "is_whole", and an action's leaf its "dtype".
+# a leaf of whole numbers "is_whole", and an action's leaf its "dtype". The root may have a log's column "names".
 Structure = dict[str, Any]
 MOST_CHOICES = 1000
 
@@ -86,7 +86,7 @@ def columns_of(structure: Structure | None) -> Iterator[tuple[str, Structure, in
 
 
 def names_of(structure: Structure) -> list[str]:
-    return [
+    return structure.get("names") or [
         path if stop - start == 1 else f"{path}[{index}]"
         for path, _, start, stop in columns_of(structure)
         for index in range(stop - start)

@@ -10,14 +10,17 @@ from pathlib import Path
 import numpy as np
 
 from mbpo_tf.config.loading import load_config
+from mbpo_tf.core.choices import is_choice
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.seeding import Stream, integer_seed
 from mbpo_tf.core.storage import State, make_folder
 from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.datasets.arrays import write_dataset
+from mbpo_tf.datasets.choices import to_values
 from mbpo_tf.envs.collector import real_steps
 from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.spaces import Spaces
+from mbpo_tf.envs.structures import Structure, columns_of, one_hot_groups
 from mbpo_tf.envs.task import Task
 from mbpo_tf.policies.actors import Actor, Normals, TanhGaussianActor, tanh_gaussian_log_prob
 from mbpo_tf.policies.policy import choose_env, policy_spaces, read_policy
@@ -32,12 +35,13 @@ class _RecordingActor:
     def __init__(self, actor: Actor, spaces: Spaces, steps: int) -> None:
         self._actor = actor
         self._kept = _kept_columns(spaces)
+        self._has_choices = bool(spaces.choices)
         self.steps_noted = 0
         self.mean, self.log_std, self.unsquashed = np.empty((3, steps, spaces.act_dim), np.float32)
 
     def act(self, obs: np.ndarray, rng: Normals | None = None) -> np.ndarray:
         obs = obs[self._kept]
-        if rng is None or not isinstance(self._actor, TanhGaussianActor):
+        if rng is None or self._has_choices or not isinstance(self._actor, TanhGaussianActor):
             return self._actor.act(obs, rng)
         mean, log_std = self._actor.gaussian(obs)
         # Kept, because tanh rounds to ±1 in float32 and cannot be undone there.
@@ -102,10 +106,11 @@ def collect_dataset(
 def _write(out: Path, data: Batch, recorder: _RecordingActor | None, task_name: str, spaces: Spaces) -> None:
     steps = len(data.reward)
     arrays = {
-        "observations": data.obs[:, : spaces.obs_dim],
-        "actions": spaces.to_env_action(data.action).reshape(steps, -1),
+        "observations": _as_stored(data.obs[:, : spaces.obs_dim], spaces.structure),
+        "actions": _as_stored(spaces.to_flat_env_action(data.action), spaces.action_structure),
         "rewards": data.reward,
-        "next_observations": data.next_obs[:, : spaces.obs_dim],
+        **({"costs": data.cost} if data.cost.any() else {}),
+        "next_observations": _as_stored(data.next_obs[:, : spaces.obs_dim], spaces.structure),
         "terminals": data.terminal > 0,
         "timeouts": data.timeout > 0,
         **_densities(recorder, spaces, steps),
@@ -115,6 +120,16 @@ def _write(out: Path, data: Batch, recorder: _RecordingActor | None, task_name: 
         write_dataset(out, arrays, task_name, spaces)
     except OSError as error:
         raise InputError(f"Cannot write {out}: {error.strerror}. Make room, or choose another --out.") from None
+
+
+def _as_stored(flat: np.ndarray, structure: Structure | None) -> np.ndarray:
+    """A column for each choice, of integers if there is nothing else."""
+    if not (structure and one_hot_groups(structure)):
+        return flat
+    values = to_values(flat, structure)
+    if "shape" in structure:
+        values = values.reshape(len(flat), *structure["shape"])
+    return values.astype(np.int64) if all("sizes" in leaf for _, leaf, *_ in columns_of(structure)) else values
 
 
 def _check_out(out: Path) -> None:
@@ -150,9 +165,10 @@ def _spaces_within_bounds(trained_on: State, task: Task) -> Spaces:
 def _densities(recorder: _RecordingActor | None, spaces: Spaces, steps: int) -> dict[str, np.ndarray]:
     """Log-probabilities are of the action as stored, in the environment's units."""
     radius = spaces.action_radius.ravel()
-    free = radius > 0  # an action whose bounds meet has no density
+    free = (radius > 0) & ~is_choice(spaces.choices, spaces.act_dim)  # an action whose bounds meet has no density
     if recorder is None:
-        return {"infos/action_log_probs": np.full(steps, -np.log(2 * radius[free]).sum(), np.float32)}
+        sizes = [*2 * radius[free], *(stop - start for start, stop in spaces.choices)]
+        return {"infos/action_log_probs": np.full(steps, -np.log(sizes).sum(), np.float32)}
     if not recorder.steps_noted:
         logger.warning("This kind of policy has no density, so the dataset has no log-probabilities.")
         return {}

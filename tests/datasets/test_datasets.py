@@ -104,7 +104,7 @@ def test_an_unknown_cause_must_be_given():
         load_dataset(path)
     assert load_dataset(path, ends="terminal").terminals.sum() == 2
     assert load_dataset(path, ends="timeout").terminals.sum() == 0
-    with pytest.raises(InputError, match="Unknown ends"):
+    with pytest.raises(InputError, match=r"ends='timeouts'.*'terminal' or 'timeout'"):
         load_dataset(path, ends="timeouts")
 
 
@@ -140,8 +140,8 @@ def test_actions_outside_the_bounds_are_counted_and_kept(caplog):
         ({"next_observations": np.zeros((8, 2))}, "next_observations has 2 values"),
         ({"terminals": None}, "no key terminals"),
         ({"timeouts": np.ones(8), "terminals": np.zeros(8)}, "No row is followed"),
-        ({"discrete_action": True}, "discrete"),
-        ({"metadata/mbpo_tf_format_version": 2}, "format version 2"),
+        ({"costs": np.where(flags(8, 4), np.nan, 0)}, "costs is NaN in row 4"),
+        ({"metadata/mbpo_tf_format_version": 3}, "format version 3"),
     ],
 )
 def test_bad_arrays_are_refused_by_key_and_row(path, changes, message):

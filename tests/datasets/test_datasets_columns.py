@@ -82,6 +82,16 @@ def test_columns_that_fit_only_in_another_order_are_refused():
         load_dataset(play(env, np.flip), env)
 
 
+@pytest.mark.parametrize(("name", "pair"), [("Pendulum-v1", [0, 1]), ("HalfCheetah-v5", [2, 3]), ("Hopper-v5", [8, 9])])
+def test_columns_that_are_alike_in_a_reset_are_told_apart_by_their_steps(name, pair):
+    right = play(env := gym.make(name))
+    assert_reads_as(load_dataset(right, env), right)
+    for key in ("observations", "next_observations"):
+        right[key][:, pair] = right[key][:, pair[::-1]]
+    with pytest.raises(InputError, match=f"column {pair[1]} looks like the task's {pair[0]}"):
+        load_dataset(right, env)
+
+
 @pytest.mark.parametrize("name", ["walker-walk", "hopper-hop"])
 def test_dm_controls_own_order_is_put_right(name):
     pytest.importorskip("dm_control")

@@ -113,7 +113,7 @@ def test_bad_input_exits_2_and_leaves_nothing(mbpo, line, message):
 
 def test_a_run_folder_gives_its_real_pool_in_the_tasks_units(caplog):
     task, pool = Task(make_env(LINE, {})), ReplayBuffer(Layout(1, 1), 45)
-    pool.add(pool.layout.pack(collect(task, None, 50, seed=0)))
+    pool.add(pool.layout.pack(collect(task, None, 50, seed=0)._replace(cost=np.arange(50) % 2)))
     Path("run").mkdir()
     Path("run/config.yaml").touch()
     Path("run/run.json").write_text('{"format_version": 1}')
@@ -122,6 +122,7 @@ def test_a_run_folder_gives_its_real_pool_in_the_tasks_units(caplog):
 
     data = load_dataset("run", LINE)
     assert data.episode_lengths.tolist() == [15, 20, 10]
+    assert data.episode_costs.tolist() == [8, 10, 5]
     assert "dropped its oldest steps" in caplog.text
     assert_allclose(data.next_observations - data.observations, 0.1 * (data.actions - 1), atol=1e-6)
     assert_allclose(pool_rows(data, task.spaces), pool.rows(), atol=1e-6)
@@ -139,7 +140,7 @@ def test_fit_model_learns_from_a_dataset_and_never_sees_a_reset(mbpo):
     settings = "model.lr=0.01 model.batch_size=32 model.normalize_targets=true model.max_steps=600 --threads 1"
     status, stdout, _ = mbpo(f"fit-model pairs.h5 --env {LINE} {sizes} {settings}")
     assert status == 0
-    assert "on 400 real steps" in stdout
+    assert "on 800 real steps" in stdout
     assert read_model(Path("model.npz")).task["env"]["id"] == LINE
     next_obs, _ = load_dynamics("model.npz", gym.make("Line-v0")).predict([[0.0], [0.0]], [[-0.5], [2.5]])
     assert_allclose(next_obs[:, 0], [-0.15, 0.15], atol=0.03)

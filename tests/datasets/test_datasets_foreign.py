@@ -205,7 +205,7 @@ def test_a_dict_is_read_under_any_known_spelling_and_left_unchanged(keys, conver
     [
         (walk(2) | {"observations": [[1], [1, 2]]}, "observations holds .* unequal length"),
         (walk(2) | {"rewards": [1, None]}, "rewards holds Python objects"),
-        ({}, "no key observations"),
+        ({}, "which columns are observations"),
         ([1, 2], "It is a list"),
     ],
 )
@@ -225,7 +225,7 @@ def test_a_file_a_dict_and_a_loaded_dataset_train_alike():
     np.testing.assert_equal(others[:2], [wanted] * 2)
     assert_array_equal(others[2]["rows"], wanted["rows"])
     with pytest.raises(InputError, match="rewards is NaN in row 0"):
-        prepared(replace(loaded, rewards=loaded.rewards * np.nan), LINE)
+        prepared(replace(loaded, rewards=np.append(np.nan, loaded.rewards[1:])), LINE)
 
 
 @pytest.mark.parametrize("libver", ["earliest", "latest"])
@@ -318,7 +318,7 @@ def test_the_unfilled_end_of_any_buffer_is_left_out(container, caplog):
     padded = {key: np.concatenate([values, np.zeros_like(values)]) for key, values in arrays.items()}
     assert load_dataset(container(padded), ends="terminal").rewards.tolist() == list(range(1, 11))
     load_dataset(container({key: np.concatenate([values, values]) for key, values in padded.items()}), ends="terminal")
-    assert "10 rows are zero throughout (first: row 10)" in caplog.text
+    assert f"10 rows are zero throughout (first: {'line 12' if container is as_csv else 'row 10'})" in caplog.text
 
 
 @pytest.mark.parametrize(("steps", "size"), [(30, 80), (30, 28)])

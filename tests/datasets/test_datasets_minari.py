@@ -10,8 +10,9 @@ import pytest
 from minari.data_collector import EpisodeBuffer
 from numpy.testing import assert_array_equal
 
-from mbpo_tf import InputError, load_dataset
+from mbpo_tf import InputError, load_config, load_dataset
 from mbpo_tf.datasets import fields
+from mbpo_tf.datasets.preparation import prepare_data
 from toy_tasks import Ledge
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
@@ -79,6 +80,32 @@ def test_an_unflagged_episode_is_not_joined_to_the_next_and_infos_skip_the_reset
     assert data.action_log_probs.tolist() == [-1, -2, -1, -2]
 
 
+@pytest.mark.parametrize("storage", ["hdf5", "arrow"])
+def test_costs_come_from_the_infos(storage):
+    create([episode(number, infos={"cost": [0.0, float(number), 2.0]}) for number in (0, 1)], storage)
+    data = load_dataset(ID)
+    assert (data.costs.tolist(), data.episode_costs.tolist()) == ([0, 2, 1, 2], [2, 3])
+
+
+@pytest.mark.parametrize("storage", ["hdf5", "arrow"])
+@pytest.mark.parametrize("keys", [("switch", "dial"), (0, 1)], ids=["Dict", "Tuple"])
+def test_choices_are_read_by_the_datasets_own_spaces(storage, keys):
+    parts = gym.spaces.Discrete(3, start=1), gym.spaces.Box(0, 4, (1,))
+    values = np.array([3, 1]), np.float32([[3], [0]])
+    is_dict = keys[0] == "switch"
+    space = gym.spaces.Dict(list(zip(keys, parts, strict=True))) if is_dict else gym.spaces.Tuple(parts)
+    actions = dict(zip(keys, values, strict=True)) if is_dict else values
+    steps = episode(1, observations=np.array([2, 0, 1]), actions=actions)
+    create([steps], storage, env=None, observation_space=gym.spaces.Discrete(4), action_space=space)
+    data = prepare_data(load_config(algo="bc", dataset=ID), ID, None)
+    batch = data.layout.split(data.rows)
+    assert (batch.obs.tolist(), batch.action.tolist()) == (
+        [[0, 0, 1, 0], [1, 0, 0, 0]],
+        [[0, 0, 1, 0.5], [1, 0, 0, -1]],
+    )
+    assert space.contains(data.spaces.to_env_action(batch.action[0]))
+
+
 def test_a_long_arrow_episode_is_refused_rather_than_cut():
     create([episode(1, steps=40_000), episode(2)], "arrow")
     with pytest.raises(InputError, match="of the 40,000 steps of episode_0"):
@@ -96,7 +123,7 @@ def test_the_score_is_normalised_only_by_the_datasets_own_references(mbpo, refer
 
 def test_faults_name_the_episode(folder):
     create([episode(0), episode(1, rewards=np.array([0, np.nan]))])
-    with pytest.raises(InputError, match="episode_1/rewards is NaN in row 1"):
+    with pytest.raises(InputError, match="rewards is NaN in row 1 of episode_1"):
         load_dataset(ID)
     with h5py.File(folder / "data" / "main_data.hdf5", "a") as file:
         file["episode_0/observations"].resize(2, axis=0)

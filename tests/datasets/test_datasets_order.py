@@ -403,6 +403,37 @@ def test_unmarked_time_outs_are_found_without_a_task():
     assert read(columns(played(8, 20, 8), "terminated"), None) == (33, [7, 2007])
 
 
+@pytest.fixture(scope="module")
+def random_cheetah():
+    """Its random steps move as far as a reset does. Episodes time out after 100."""
+    env, rows = gym.make("HalfCheetah-v5"), []
+    env.action_space.seed(0)
+    for seed in range(6):
+        obs = env.reset(seed=seed)[0]
+        for _ in range(100):
+            next_obs, reward, *_ = env.step(action := env.action_space.sample())
+            rows.append({"obs": obs, "action": action, "reward": reward, "terminated": False})
+            obs = next_obs
+    return rows
+
+
+@pytest.mark.parametrize("start", [0, 37])
+def test_time_outs_are_found_where_steps_move_as_far_as_resets(random_cheetah, start):
+    data = load_dataset(columns(random_cheetah[start:], "terminated"))
+    assert data.episode_lengths.tolist() == [100 - start] + [100] * 5
+    with pytest.raises(InputError, match="leap to a reset"):
+        load_dataset(columns(without(random_cheetah, 250), "terminated"), gym.make("HalfCheetah-v5", 100))
+
+
+def test_the_actions_show_a_reversed_log_that_has_no_other_sign(random_cheetah):
+    arrays = columns(random_cheetah, "terminated")
+    late = arrays | {"action": np.roll(arrays["action"], 1, axis=0)}
+    for faulty in columns(random_cheetah[::-1], "terminated"), late:
+        with pytest.raises(InputError, match=r"newest first, or each action is a row late.*dataset.rows=steps"):
+            load_dataset(faulty)
+    assert len(load_dataset(late, rows="steps")) == 594
+
+
 @pytest.mark.parametrize("given", [dict, lambda arrays: load_dataset(arrays)])
 def test_the_reward_of_every_last_step_is_trained_on(given):
     with optional_task("Counting-v0") as task:

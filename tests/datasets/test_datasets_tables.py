@@ -81,6 +81,14 @@ FORMS = {
     "title that lists the fields": f"Logged, state, action, reward\nby rig 2\n{CLEAN}",
     "NumPy's header, twice": "# obs, action, reward\n# " + CLEAN.replace("\n2.5", f"\n# {HEADER}\n2.5"),
     "comments among the rows": f'{HEADER}\n# m, m, N, -, -, -\n#a b,c,d,e,f,g,h\n# x,"y\n{BODY}',
+    "units and totals": "".join(
+        f"{first},{line}\n"
+        for first, line in zip(
+            ("n", "", *"1234", "Total"), [HEADER, "m,m3/h,N,-,,", *BODY.split(), "8,9,1,5,,"], strict=True
+        )
+    ),
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "full-width digits": CLEAN.replace("0.75", "０.７５"),
     "comment and second header": CLEAN.replace("\n2.5", f"\n# restarted\n{HEADER}\n2.5"),
 }
 
@@ -132,15 +140,16 @@ def test_done_is_not_taken_to_mean_terminal():
         (CLEAN.replace("True,False", "True"), "line 3 ends before truncated"),
         (CLEAN.replace("0.75", "0,75"), "line 4 runs past truncated"),
         (CLEAN.replace("obs_1", "obs_2"), "obs_2 but no number 1"),
-        (CLEAN.replace("obs_1", "OBS_0"), "obs_0 and OBS_0 in line 1 mean the same"),
-        (CLEAN.replace("reward", "score"), "no column reward"),
+        (CLEAN.replace("obs_1", "OBS_0"), "obs_0 and OBS_0 mean the same"),
+        (CLEAN.replace("terminated", "finished"), "no key terminals, terminated or done"),
+        (CLEAN + HEADER.replace("obs_0,obs_1", "obs_1,obs_0") + "\n" + BODY, "header in line 6 differs"),
         (episodes("abab"), "episode a goes on in line 4"),
         (episodes(["a", "", "b"]), "episode is empty in line 3"),
         (CLEAN.replace("\n2.5", "\n#N/A"), "obs_0 is '#N/A' in line 4"),
         (CLEAN.replace("\n", "\n\n# a\n").replace(",-1.0", ","), "reward is empty in line 10"),
         (CLEAN.replace("\n", ",\n").replace("True,False,", "True,False,1"), "line 3 runs past truncated"),
         (f'{VECTORS}"[1.\n 2.]",0,1,0\n[1.],0,1,1\n', "obs has 1 values in line 4, and the first row has 2"),
-        (f"{VECTORS}[1. 2.],0,1,0\n[1. nan],0,1,1\n", "obs is 'nan' in line 3"),
+        (f"{VECTORS}[1. 2.],0,1,0\n[1. nan],0,1,1\n", "obs is '[1. nan]' in line 3"),
         (f"{VECTORS}[1. ... 2.],0,1,1\n", "NumPy left values out"),
         (f"{VECTORS}[1. 2.],0,[1. 2.],1\n", "reward has shape (1, 2)"),
         (VECTORS.replace(",", ";") + "[1,5 2,5];0,5;1;1\n", "may hold decimal commas"),
@@ -205,7 +214,7 @@ def test_parquet_reads_like_csv(obs):
     [
         ({"reward": [1.0, None, 3]}, "reward is empty in row 1"),
         ({"terminated": [False, False, None]}, "terminated is empty in row 2"),
-        ({"obs": [[1.0], None, [2.0]]}, "obs has 0 values in row 1"),
+        ({"obs": [[1.0], None, [2.0]]}, "obs is empty in row 1"),
         ({"obs": [{"x": 1.0}] * 3}, "obs holds values of type struct"),
     ],
 )

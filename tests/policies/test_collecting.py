@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import toy_tasks
+from mbpo_tf import load_dataset
+from mbpo_tf.core.transitions import Layout
 from mbpo_tf.policies import collecting
 
 
@@ -23,6 +25,20 @@ def arrays_in(path):
             "data_policy_mean",
         )
         return {key: file[key][()] for key in keys}
+
+
+@pytest.mark.parametrize("cost", [0, 0.5])
+def test_costs_are_written_if_there_are_any(mbpo, monkeypatch, cost):
+    def costly_steps(*arguments):
+        for row in real_steps(*arguments):
+            Layout(1, 1).split(row[None]).cost[:] = cost
+            yield row
+
+    real_steps = collecting.real_steps
+    monkeypatch.setattr(collecting, "real_steps", costly_steps)
+    assert mbpo("collect --env Line-v0 --steps 40")[0] == 0
+    costs = load_dataset("dataset.h5").episode_costs
+    assert costs.tolist() == [10, 10] if cost else costs is None
 
 
 @pytest.mark.parametrize("trouble", ["error", "nan", "SIGINT", "SIGTERM", "SIGUSR1"])
