@@ -14,11 +14,11 @@ CONFIG = {"env": "Walker2d-v4", "preset": "lookahead"}
 
 def our_jobs(threads: int) -> dict:
     import numpy as np
+    from mbpo_tf.dynamics.fitting import STEPS_PER_CALL, Progress
     from threadpoolctl import threadpool_limits
 
-    from mbpo_tf.dynamics.fitting import STEPS_PER_CALL, Progress
     from mbpo_tf.envs.collector import collect
-    from mbpo_tf.plan import make_plan
+    from mbpo_tf.wiring.plan import make_plan
 
     threadpool_limits(1, user_api="blas")
     config = mbpo_tf.load_config(threads=threads, **CONFIG)

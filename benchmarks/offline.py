@@ -29,7 +29,7 @@ def our_jobs(threads: int) -> dict:
 
     import mbpo_tf
     from mbpo_tf.learner import Learner
-    from mbpo_tf.plan import make_plan
+    from mbpo_tf.wiring.plan import make_plan
 
     threadpool_limits(1, user_api="blas")
     jobs = {}

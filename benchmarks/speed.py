@@ -13,13 +13,13 @@ def our_jobs(threads: int) -> dict:
     import itertools
 
     import numpy as np
+    from mbpo_tf.dynamics.fitting import STEPS_PER_CALL, Progress
     from threadpoolctl import threadpool_limits
 
     import mbpo_tf
-    from mbpo_tf.dynamics.fitting import STEPS_PER_CALL, Progress
     from mbpo_tf.envs.collector import collect
     from mbpo_tf.learner import Learner
-    from mbpo_tf.plan import make_plan
+    from mbpo_tf.wiring.plan import make_plan
 
     threadpool_limits(1, user_api="blas")
     config = mbpo_tf.load_config(env="Hopper-v4", preset="paper", threads=threads, overrides={"model.max_steps": 50})

@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     from mbpo_tf.datasets.loading import load_dataset
     from mbpo_tf.dynamics.dynamics import Dynamics
     from mbpo_tf.dynamics.io.loading import load_dynamics
-    from mbpo_tf.dynamics.own_model import DynamicsModel
     from mbpo_tf.dynamics.pretraining import fit_dynamics
+    from mbpo_tf.dynamics.protocol import DynamicsModel
+    from mbpo_tf.exploration import ExplorationRule, ExplorationStep
     from mbpo_tf.learner import Learner
     from mbpo_tf.planning import Planner
     from mbpo_tf.policies.policy import load_policy
@@ -30,6 +31,8 @@ __all__ = [
     "Dynamics",
     "DynamicsModel",
     "Episode",
+    "ExplorationRule",
+    "ExplorationStep",
     "InputError",
     "Interrupted",
     "Learner",
@@ -60,7 +63,9 @@ _HOMES = {
     "load_dataset": "datasets.loading",
     "Dynamics": "dynamics.dynamics",
     "load_dynamics": "dynamics.io.loading",
-    "DynamicsModel": "dynamics.own_model",
+    "DynamicsModel": "dynamics.protocol",
+    "ExplorationRule": "exploration",
+    "ExplorationStep": "exploration",
     "fit_dynamics": "dynamics.pretraining",
     "Learner": "learner",
     "Planner": "planning",

@@ -18,11 +18,11 @@ from mbpo_tf.config.schema import Config
 from mbpo_tf.core.errors import InputError, Interrupted, NonFiniteError, TrainingError, one_line
 from mbpo_tf.envs.task import EnvironmentFault
 from mbpo_tf.learner import Learner
-from mbpo_tf.opening import new_run, old_run
-from mbpo_tf.plan import EnvFactory, OwnParts, Plan, warn_of_pitfalls
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.metrics import Metrics
 from mbpo_tf.trainer import Trainer
+from mbpo_tf.wiring.opening import new_run, old_run
+from mbpo_tf.wiring.plan import EnvFactory, OwnParts, Plan, warn_of_pitfalls
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ def train(
     agent: Any = None,
     dynamics: Any = None,
     rollout: Any = None,
+    exploration: Any = None,
     dataset: Any = None,
 ) -> Result:
     """Train a run through its `offline_updates` and `steps`.
@@ -60,9 +61,10 @@ def train(
             vector environment. The function gets `env.kwargs`, if there are any.
         max_time: Seconds after which the run saves and stops.
         agent: Your own agent or its class, in place of `agent.cls`.
-        dynamics: Your own `DynamicsModel` or its class, in place of `model.cls`; or an ensemble from `fit_dynamics`
+        dynamics: Your own `DynamicsModel` or its class, in place of `model.cls`; or a model from `fit_dynamics`
             or `load_dynamics` to start from.
         rollout: Your own `RolloutRule` or its class, in place of `rollout.cls`.
+        exploration: Your own `ExplorationRule` or its class, in place of `exploration.cls`.
         dataset: A path, a dict of arrays under D4RL's keys, or a loaded dataset, in place of `dataset.path`.
 
     Raises:
@@ -71,7 +73,9 @@ def train(
             or, with `env.physical`, by a fault of the machine.
         TrainingError: The run cannot go on. Its last checkpoint is intact.
     """
-    return execute(new_run(config, env_factory, OwnParts(agent, dynamics, rollout, dataset)), callbacks, max_time)
+    return execute(
+        new_run(config, env_factory, OwnParts(agent, dynamics, rollout, dataset, exploration)), callbacks, max_time
+    )
 
 
 def resume(
@@ -85,6 +89,7 @@ def resume(
     agent: Any = None,
     dynamics: Any = None,
     rollout: Any = None,
+    exploration: Any = None,
     dataset: Any = None,
     trust: Iterable[str] = (),
 ) -> Result:
@@ -94,7 +99,7 @@ def resume(
     is restored. The run has its own copy of a dataset. `trust` lists the modules that the run's config may import.
     """
     totals = {"steps": steps, "offline_updates": offline_updates}
-    own = OwnParts(agent, dynamics, rollout, dataset)
+    own = OwnParts(agent, dynamics, rollout, dataset, exploration)
     return execute(old_run(path, totals, env_factory, own, trust), callbacks, max_time)
 
 

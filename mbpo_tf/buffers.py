@@ -1,6 +1,7 @@
 """The replay buffer, which also serves as the model pool, and the batches that are drawn from them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from mbpo_tf.config.values import as_typed
 from mbpo_tf.core.storage import State
-from mbpo_tf.core.transitions import Layout, Transitions
+from mbpo_tf.core.transitions import Batch, Layout, Transitions
 from mbpo_tf.envs.spaces import Spaces
 
 
@@ -20,7 +21,7 @@ class ReplayBuffer:
 
     def __init__(self, layout: Layout, room: int, spaces: Spaces | None = None) -> None:
         self.layout = layout
-        self._spaces = spaces
+        self.spaces = spaces
         self.capacity = room
         self.first = 0
         self.end = 0
@@ -33,14 +34,14 @@ class ReplayBuffer:
     def __len__(self) -> int:
         return self.end - self.first
 
-    def transitions(self, stop: int | None = None) -> Transitions:
-        """A copy of all, or of those numbered below `stop`. Those with no real next observation are left out."""
-        held = self.layout.split(self.complete_rows(stop=stop))
+    def transitions(self) -> Transitions:
+        """A copy of all that have a real next observation."""
+        held = self.layout.split(self.complete_rows())
         actions, flags = self.in_env_units(held.action), (held.terminal > 0, held.timeout > 0)
-        return Transitions(held.obs, actions, held.reward, held.next_obs, *flags)
+        return Transitions(held.obs, actions, held.reward, held.next_obs, *flags, held.cost)
 
     def in_env_units(self, actions: np.ndarray) -> np.ndarray:
-        return self._spaces.to_flat_env_action(actions) if self._spaces else actions
+        return self.spaces.to_flat_env_action(actions) if self.spaces else actions
 
     def set_capacity(self, capacity: int) -> None:
         """Grow, or shrink to the newest transitions."""
@@ -89,15 +90,18 @@ class ReplayBuffer:
         sample, whatever the length of the episodes, since they step by the golden ratio."""
         return np.arange(self.first, self.end) * ((math.sqrt(5) - 1) / 2) % 1
 
-    def complete_rows(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+    def complete_rows(self, start: int = 0) -> np.ndarray:
         """Like `rows`, without those that have no real next observation."""
-        numbers = self.first + self.complete_positions()
-        return self.take(numbers[(start <= numbers) & (numbers < (self.end if stop is None else stop))] - self.first)
+        positions = self.complete_positions()
+        return self.take(positions[self.first + positions >= start])
 
-    def copy(self, room: int = 0) -> "ReplayBuffer":
-        twin = ReplayBuffer(self.layout, max(len(self), room), self._spaces)
+    def copy(
+        self, room: int = 0, stop: int | None = None, change: Callable[[Batch], Batch] | None = None
+    ) -> "ReplayBuffer":
+        """Of the transitions numbered below `stop`."""
+        twin, rows = ReplayBuffer(self.layout, max(len(self), room), self.spaces), self.rows(stop=stop)
         twin.restart_at(self.first)
-        twin.add(self.rows())
+        twin.add(self.layout.pack(change(self.layout.split(rows))) if change else rows)
         twin.given, twin.lacking_next = self.given, self.lacking_next
         return twin
 

@@ -1,49 +1,177 @@
-"""The actions of real steps: the warm-up's, and then the policy's with its noise."""
+"""The actions of real steps, and how much the agent seeks out what the model does not know."""
 
-import math
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Protocol
 
 import numpy as np
+from scipy.special import erf
 
+from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.schema import Config
+from mbpo_tf.controller import Controller
+from mbpo_tf.core import parts
+from mbpo_tf.core.choices import chosen
 from mbpo_tf.core.errors import InputError, NonFiniteError
-from mbpo_tf.core.parts import resolve
 from mbpo_tf.core.seeding import PinkNoise, Stream, generator
+from mbpo_tf.core.storage import State
+from mbpo_tf.core.transitions import Batch
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.policies.actors import Actor
+from mbpo_tf.policies.actors import Actor, masked_action
 from mbpo_tf.runs.metrics import Metrics
+
+# Curiosity is gone once the rewards have told the agent something on so many separate occasions.
+TELLING_REWARDS = 8
+# If more than this share of the steps tell something, the rewards are dense.
+DENSE_SHARE = 0.1
+
+
+@dataclass
+class ExplorationStep:
+    """A real step that is about to be taken, as an exploration rule sees it. Actions are the environment's own."""
+
+    observation: np.ndarray
+    """[S], flat."""
+    env_steps: int
+    """The real steps before this one."""
+    episode_steps: int
+    """Those of its episode, so 0 at the start of one."""
+    episode_cost: float
+    """What those have cost."""
+    copy: int
+    """Its environment's number in a vector environment, and otherwise 0."""
+    is_warmup: bool
+    action_mask: Any
+    """The task's `info["action_mask"]`, or None."""
+    rng: np.random.Generator
+    """Draw from this alone, so that the run repeats under its seed."""
+    _usual: Callable[[], Any]
+    _best: Callable[[], Any]
+    _dynamics: Callable[[], Any]
+
+    @cached_property
+    def usual_action(self) -> Any:
+        """What the run would do without the rule: the warm-up's action, or a draw from the policy."""
+        return self._usual()
+
+    @cached_property
+    def best_action(self) -> Any:
+        """The policy's, without noise. During the warm-up, the policy is not yet trained."""
+        return self._best()
+
+    @property
+    def dynamics(self) -> Any:
+        """The run's model as a `Dynamics`, or None while it has no whole fit."""
+        return self._dynamics()
+
+
+class ExplorationRule(Protocol):
+    """Decides how a run explores. Write either method; the built-in rule does the other's job.
+
+    It may also have `state()` and `restore(state)`, to be saved with the run.
+    """
+
+    def act(self, step: ExplorationStep) -> Any:
+        """The action to take, as the environment takes it. A continuous one is clipped to its bounds."""
+
+    def curiosity(self, replay_buffer: ReplayBuffer) -> float:
+        """From 0 to 1: how much the agent's lookahead is rewarded where the model is unsure. Asked at each refit."""
+
+
+RULE_METHODS = {"act": ("step",), "curiosity": ("replay_buffer",)}
 
 
 class Exploration:
-    def __init__(self, config: Config, spaces: Spaces) -> None:
-        self._spaces, self._seed = spaces, config.seed
-        self._is_pink = config.agent.action_noise == "pink"
-        self._warmup = warmup = config.warmup_policy
+    """The rule that the config describes, under a user's own if there is one."""
+
+    def __init__(self, config: Config, spaces: Spaces, own_rule: Any = None) -> None:
+        if own_rule is not None:
+            parts.check_hooks(own_rule, "exploration rule", RULE_METHODS)
+        self._config, self._spaces, self._own = config, spaces, own_rule
         is_trained = config.agent.load or config.starts_in_model
-        self._warmup_steps = 0 if is_trained and warmup is None else config.warmup_steps
-        self._controller = resolve(warmup, "warmup_policy") if warmup and ":" in warmup else None
+        self._warmup_steps = 0 if is_trained and config.warmup_policy is None else config.warmup_steps
+        self.controller = Controller(str(config.warmup_policy), spaces) if config.has_controller else None
+        self.dynamics: Callable[[], Any] = lambda: None
+        self._is_sated = False
 
     def action(
-        self, obs: np.ndarray, explorer: Callable[[], Actor], step: int, copy: int
+        self, obs: np.ndarray, explorer: Callable[[], Actor], clock: tuple[int, int, float, int], mask: Any
     ) -> tuple[np.ndarray, Metrics]:
-        """In [-1, 1]. Each `copy` in a vector environment has noise of its own."""
-        white = partial(generator, self._seed, Stream.ACTION, step, *[copy] * bool(copy))
+        """In [−1, 1]. `clock` has the `env_steps`, `episode_steps`, `episode_cost` and `copy` of an ExplorationStep."""
+        spaces, (step, _, cost, copy), allowed = self._spaces, clock, self._spaces.allowed(mask)
+        action, metrics = self._usual(obs, explorer, step, cost, copy, allowed)
+        if not parts.has_method(self._own, "act"):
+            return action, metrics
+        rng, usual = generator(self._config.seed, Stream.OWN_ACTION, step, copy), partial(spaces.to_env_action, action)
+
+        def best() -> Any:
+            return spaces.to_env_action(masked_action(explorer(), obs, None, allowed))
+
+        is_warmup = step < self._warmup_steps
+        given = self._own.act(ExplorationStep(obs.copy(), *clock, is_warmup, mask, rng, usual, best, self.dynamics))
+        own = spaces.from_env_action(given).clip(-1, 1)
+        if own.ndim != 1 or not np.isfinite(own).all() or (allowed is not None and own[~allowed].any()):
+            raise InputError(f"The exploration rule's act(step) gave {given!r:.60}. Give one finite, allowed action.")
+        return own, {}
+
+    def _usual(
+        self, obs: np.ndarray, explorer: Callable[[], Actor], step: int, cost: float, copy: int, allowed: Any
+    ) -> tuple[np.ndarray, Metrics]:
+        config, spaces, controller = self._config, self._spaces, self.controller
+        white = partial(generator, config.seed, Stream.ACTION, step, *[copy] * bool(copy))
+        metrics: Metrics = {}
+        if controller:
+            is_over_limit = config.cost_limit is not None and cost > config.cost_limit
+            is_on_trial = config.uses_model and not controller.is_relieved
+            metrics["train/controller_share"] = float(step < self._warmup_steps or is_on_trial or is_over_limit)
+            if metrics["train/controller_share"]:
+                action = controller.act(obs, copy, None if is_over_limit else white())
+                return chosen(action, spaces.choices, allowed), metrics
+            controller.rest(copy)
         if step < self._warmup_steps:
-            if self._controller:
-                return self._controlled(self._controller(obs[: self._spaces.frame_dim].copy())), {}
-            if self._warmup == "pink":
-                normals = PinkNoise(self._seed, step, copy).standard_normal((self._spaces.act_dim,), np.float32)
-                return np.array([math.erf(x / math.sqrt(2)) for x in normals], np.float32), {}  # uniform again
-            return self._spaces.random_action(white()), {}
-        actor = explorer()
-        action = actor.act(obs, PinkNoise(self._seed, step, copy) if self._is_pink else white())
+            if config.warmup_policy != "pink":
+                return spaces.random_action(white(), allowed), {}
+            normals = PinkNoise(config.seed, step, copy).standard_normal((spaces.act_dim,), np.float32)
+            return chosen(erf(normals / np.sqrt(2)).astype(np.float32), spaces.choices, allowed), {}  # uniform again
+        actor, is_pink = explorer(), config.agent.action_noise == "pink"
+        action = masked_action(actor, obs, PinkNoise(config.seed, step, copy) if is_pink else white(), allowed)
         if not np.isfinite(action).all():
             raise NonFiniteError("the policy's action")
-        return action, {"train/action_noise": float(np.linalg.norm(action - actor.act(obs)))}
+        noise = np.linalg.norm(action - masked_action(actor, obs, None, allowed))
+        return action, metrics | {"train/action_noise": float(noise)}
 
-    def _controlled(self, env_action: np.ndarray) -> np.ndarray:
-        shape = self._spaces.action_low.shape
-        if env_action is None or np.size(env_action) != self._spaces.act_dim or not np.isfinite(env_action).all():
-            raise InputError(f"warmup_policy={self._warmup} gave {env_action!r:.60}. Give a finite action {shape}.")
-        return self._spaces.from_env_action(np.reshape(env_action, shape)).clip(-1, 1)
+    def curiosity(self, replay_buffer: ReplayBuffer) -> float:
+        if parts.has_method(self._own, "curiosity"):
+            weight = self._own.curiosity(replay_buffer)
+            if not (isinstance(weight, int | float | np.number) and 0 <= weight <= 1):
+                raise InputError(f"The exploration rule's curiosity gave {weight!r:.60}. Give a number from 0 to 1.")
+            return float(weight)
+        if self._is_sated or self.controller or self._config.offline_updates:
+            return 0.0
+        weight = max(1 - telling_rewards(replay_buffer.layout.split(replay_buffer.rows())) / TELLING_REWARDS, 0.0)
+        self._is_sated = weight == 0
+        return weight
+
+    def state(self) -> State:
+        controller = self.controller and self.controller.state()
+        return {"is_sated": self._is_sated, "controller": controller, "rule": parts.state_of(self._own)}
+
+    def restore(self, state: State) -> None:
+        self._is_sated = state["is_sated"]
+        parts.restore(self._own, state["rule"])
+        if self.controller:
+            self.controller.restore(state["controller"])
+
+
+def telling_rewards(real: Batch) -> float:
+    """On how many occasions a step's worth was more than its action explains. A constant or a cost of effort does not
+    say where to go. An ending does, if it stops such a reward."""
+    action, reward = real.action.astype(np.float64), real.reward.astype(np.float64)
+    features, is_plain = np.hstack([np.ones((len(action), 1)), action, abs(action), action**2]), real.terminal == 0
+    for _ in range(4):  # each round leaves out the rewards that stood out in the last
+        errors = abs(reward - features @ np.linalg.lstsq(features[is_plain], reward[is_plain])[0])
+        is_plain = errors <= np.quantile(errors, 1 - DENSE_SHARE)
+    usual = np.median(abs(reward))
+    tells = (errors > 1e-3 * usual + 1e-6 * abs(reward).max()) | ((real.terminal > 0) & (usual > 0))
+    return np.inf if tells.mean() > DENSE_SHARE else float((tells & ~np.append(False, tells[:-1])).sum())

@@ -1,16 +1,18 @@
-"""Starting inside a loaded model: the states to start from, and outgrowing the model once real steps come."""
+"""Starting from what is known already: a loaded model, a log or a controller; and outgrowing it with real steps."""
 
 import logging
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mbpo_tf.buffers import FACTS, ReplayBuffer
 from mbpo_tf.config.schedule import HANDOVER_STEPS
 from mbpo_tf.config.schema import Config
+from mbpo_tf.controller import Controller
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.transitions import Layout
 from mbpo_tf.datasets.preparation import TrainingData
+from mbpo_tf.dynamics import counterfactual
 from mbpo_tf.dynamics.io.files import SavedModel
 from mbpo_tf.envs.collector import collect
 from mbpo_tf.envs.rules import choose_objective, choose_reward, relabelled
@@ -19,7 +21,6 @@ from mbpo_tf.envs.task import Task, UnnamedTask
 
 if TYPE_CHECKING:
     from mbpo_tf.agents.agent import Agent
-    from mbpo_tf.dynamics.fitting import EnsembleTrainer
     from mbpo_tf.dynamics.refits import LearnedModel
     from mbpo_tf.rollouts import Rollouts
 
@@ -32,6 +33,12 @@ WRONG_ERROR_FACTOR = 10
 LEAST_REWARD_CHANGE = 0.05
 # Of the rollouts' steps. The model's own data has 5%.
 MOST_UNFAMILIAR = 0.2
+# The policy is tried on so many of the controller's stretches, of at most so many steps.
+TRIAL_STRETCHES, TRIAL_STEPS = 16, 100
+# Of the controller's return: what the policy may lose in any elite to take over, and in their mean to go on.
+TOLERANCE_TO_START, TOLERANCE_TO_GO_ON = 0.05, 0.1
+# Of the range of the real observations.
+MOST_STRAYED = 0.1
 
 
 def start_states(config: Config, model: SavedModel, name: str, spaces: Spaces, task: Task | None) -> TrainingData:
@@ -57,29 +64,61 @@ def start_states(config: Config, model: SavedModel, name: str, spaces: Spaces, t
     )
 
 
-class Handover:
-    """The system may have changed since the model was fitted, so its transitions give way to the run's own.
-    The penalty that keeps the agent near them fades alike."""
+class HeadStart:
+    """What holds the agent near its first data fades over the first real steps.
 
-    def __init__(self, agent: "Agent", model: "LearnedModel", buffer: ReplayBuffer, resets_agent: bool) -> None:
-        self._agent, self._trainer, self._buffer = agent, cast("EnsembleTrainer", model.trainer), buffer
-        self._model, self._differentiable = model, model.differentiable
-        self._untrained_agent = agent.state() if resets_agent and agent.can_save else None
+    A loaded model's transitions also give way to the run's own, since the system may have changed since its fit.
+    """
 
-    def before_real_steps(self, rollouts: "Rollouts") -> None:
+    def __init__(
+        self,
+        config: Config,
+        agent: "Agent",
+        rollouts: "Rollouts",
+        model: "LearnedModel",
+        buffer: ReplayBuffer,
+        controller: Controller | None,
+    ) -> None:
+        self._config, self._agent, self._rollouts, self._buffer = config, agent, rollouts, buffer
+        self._model, self._differentiable, self._controller = model, model.differentiable, controller
+        self._outgrows_model = config.starts_in_model and not config.model.freeze
+        can_restart = self._outgrows_model and agent.can_save and not config.agent.load
+        self._untrained_agent = agent.state() if can_restart else None
+
+    def before_real_steps(self) -> None:
         """An agent that left the data has learned the model's errors, and real steps are slow to cure it."""
-        if rollouts.metrics.get("unfamiliar_share", 0) > MOST_UNFAMILIAR and self._untrained_agent:
+        if self._rollouts.metrics.get("unfamiliar_share", 0) > MOST_UNFAMILIAR and self._untrained_agent:
             logger.warning("The goal lies outside the model's data, so the agent starts afresh on the real steps.")
-            rollouts.configured.skips_given = True
+            self._rollouts.configured.skips_given = True
             self._restart_agent()
 
     def before_refit(self) -> None:
-        buffer, trainer = self._buffer, self._trainer
+        buffer, model = self._buffer, self._model.newest.model
         new = buffer.end - buffer.given
-        if new > 1 and trainer.is_pretrained and not trainer.fits:
-            self._judge_model()
-        buffer.forget_before(buffer.given * min(new, HANDOVER_STEPS) // HANDOVER_STEPS)
-        self._limit_caution(max(1 - new / HANDOVER_STEPS, 0))
+        if self._outgrows_model:
+            if new > 1 and model.is_loaded and not model.fits:
+                self._judge_model()
+            buffer.forget_before(buffer.given * min(new, HANDOVER_STEPS) // HANDOVER_STEPS)
+        if self._outgrows_model or self._config.starts_as_copy:
+            self._limit_caution(max(1 - new / HANDOVER_STEPS, 0))
+
+    def after_delivery(self, step_limit: float | None) -> None:
+        """Let the policy act if the model says that it would have done as well as the controller did."""
+        controller, buffer, ruled = self._controller, self._buffer, self._model.env
+        if not controller or not len(rows := buffer.rows(buffer.given, controller.acted_until)):
+            return
+        log, is_logged = counterfactual.stretches(buffer.layout.split(rows), TRIAL_STEPS, TRIAL_STRETCHES)
+        act, theirs = self._agent.explorer().act, counterfactual.logged(log, is_logged)
+        ours = np.array([counterfactual.replay(ruled, each, log, is_logged, act) for each in ruled.model.elites])
+        rewards, costs, _ = ours.sum(axis=-1).T
+        gains = (rewards - theirs.reward.sum()) / max(abs(theirs.reward).sum(), 1e-30)
+        is_good = gains.mean() > -TOLERANCE_TO_GO_ON if controller.is_relieved else gains.min() > -TOLERANCE_TO_START
+        is_safe = step_limit is None or costs.mean() <= max(step_limit * is_logged.sum(), theirs.cost.sum())
+        if self._differentiable and self._differentiable.is_fenced and not (ruled.costs and ruled.costs.largest > 0):
+            is_safe &= ours[:, 2].mean(axis=0).max() <= MOST_STRAYED  # the limit may lie anywhere out there
+        controller.is_relieved = bool(is_good and is_safe)
+        if controller.is_relieved and controller.acted_until is None:
+            controller.acted_until = buffer.end
 
     def _restart_agent(self) -> None:
         self._limit_caution(0)
@@ -95,9 +134,9 @@ class Handover:
 
     def _judge_model(self) -> None:
         """By the first real steps, which no fit has seen."""
-        ensemble, real = self._trainer.ensemble, self._buffer.layout.split(self._buffer.rows(self._buffer.given))
-        errors = ensemble.errors(real)
-        variances, usual_errors = real.target_variances()[: len(errors)], ensemble.held_out.error.numpy()
+        model, real = self._model.newest.model, self._buffer.layout.split(self._buffer.rows(self._buffer.given))
+        errors = model.errors(real)
+        variances, usual_errors = real.target_variances()[: len(errors)], model.held_out.error.numpy()
         is_wrong = errors > np.maximum(variances, WRONG_ERROR_FACTOR * usual_errors)
         # New states make every target harder to predict, and a new goal only the reward.
         growth = errors / np.maximum(usual_errors, np.finfo(np.float32).tiny, dtype=np.float64)
@@ -116,5 +155,5 @@ class Handover:
             )
         if is_system_wrong or is_goal_new:
             self._buffer.forget_before(self._buffer.given)
-            self._trainer.start_afresh(keeps_weights=not is_system_wrong)
+            model.start_afresh(keeps_weights=not is_system_wrong)
             self._restart_agent()

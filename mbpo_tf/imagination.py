@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
+import numpy as np
+
 from mbpo_tf.agents.agent import Agent
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.schema import Config
 from mbpo_tf.core.storage import State
 from mbpo_tf.dynamics.refits import LearnedModel, real_ratio
+from mbpo_tf.exploration import Exploration
+from mbpo_tf.head_start import HeadStart
 from mbpo_tf.rollouts import Rollouts
 from mbpo_tf.runs.metrics import Metrics
 
@@ -17,27 +21,37 @@ class Imagination:
     next round begins. A second thread can then do the round, and the numbers are the same with it or without."""
 
     def __init__(
-        self, model: LearnedModel, rollouts: Rollouts, agent: Agent, real: ReplayBuffer, config: Config
+        self,
+        config: Config,
+        model: LearnedModel,
+        rollouts: Rollouts,
+        agent: Agent,
+        real: ReplayBuffer,
+        exploration: Exploration,
     ) -> None:
         self._model, self._rollouts, self._agent, self._real, self._config = model, rollouts, agent, real, config
+        self._exploration = exploration
+        self.head_start = HeadStart(config, agent, rollouts, model, real, exploration.controller)
         self.pool = rollouts.pool.copy(room=rollouts.pool.capacity) if model.is_copied else rollouts.pool
         self.metrics: Metrics = {}
         """Of the latest round that has reached the agent."""
         self._rounds, self._is_behind = 0, False
         # A user's code need not be safe on two threads.
-        has_own_functions = config.env.objective or ":" in config.env.reward + config.env.termination
+        has_own_functions = config.env.objective or config.env.cost or ":" in config.env.reward + config.env.termination
         is_ours = model.is_copied and rollouts.own_rule is None and agent.has_policy_file and not has_own_functions
         self._has_thread, self._is_compiled = config.fits_on_a_thread and is_ours, False
         self._running: Future[object] | None = None
 
-    def catch_up(self, clock: int, has_new_data: bool) -> Iterator[str]:
-        """Do the round that is due, or the rest of it. `clock` counts offline updates and steps since the warm-up."""
+    def catch_up(self, clock: int, has_new_data: bool, step_limit: float | None = None) -> Iterator[str]:
+        """Do the round that is due, or the rest of it. `clock` counts offline updates and steps since the warm-up,
+        and `step_limit` is the share of `cost_limit` that falls to one step."""
         if clock != self._rounds * self._config.model.train_freq:
             return
         if self._is_behind:
-            self._deliver()
+            self._deliver(step_limit)
             yield "rollouts"
-        if self._model.is_due(clock):
+        if self._model.is_due(clock) and not self._model.newest.model.is_fitting:
+            self.head_start.before_refit()
             self._model.review(self._real)
         is_on_thread = self._has_thread and self._is_compiled
         work = self._round(self._real.copy() if is_on_thread else self._real, clock, has_new_data)
@@ -47,11 +61,11 @@ class Imagination:
             threads.shutdown(wait=False)
         else:
             yield from work
-            self._is_compiled = self.fits < self._model.trainer.fits
+            self._is_compiled = self.fits < self._model.newest.model.fits
         self._rounds, self._is_behind = self._rounds + 1, True
         # Until its first fit has come, the agent has no model worth learning in meanwhile.
         if not (self._model.is_copied and self.fits):
-            self._deliver()
+            self._deliver(step_limit)
             yield "rollouts"
 
     def _round(self, real: ReplayBuffer, clock: int, has_new_data: bool) -> Iterator[str]:
@@ -72,13 +86,21 @@ class Imagination:
             running.result()
             self._running = None
 
-    def _deliver(self) -> None:
+    def _deliver(self, step_limit: float | None) -> None:
         self.wait()
         self._model.deliver(len(self._real))
         if self._model.is_copied:
             self.pool.copy_from(self._rollouts.pool)
         self.metrics = self._model.metrics | self._rollouts.metrics
         self.metrics["real_ratio"] = self.real_ratio
+        if inside := self._model.differentiable:
+            inside.step_limit.assign(step_limit or 0)
+            if curiosity := self._exploration.curiosity(self._real):
+                self.metrics["curiosity"] = curiosity
+                rewards = self._real.layout.split(self._real.rows()).reward
+                curiosity *= np.sqrt(np.mean(np.square(rewards, dtype=float))) or 1
+            inside.set_curiosity(curiosity)
+        self.head_start.after_delivery(step_limit)
         self._is_behind = False
 
     @property
@@ -104,7 +126,7 @@ class Imagination:
 
     def restore(self, state: State) -> None:
         """The agent's pool must be refilled first."""
-        self._model.restore(state["model"])
+        self._model.restore(state["model"], self._real)
         self._rollouts.restore(state["rollouts"])
         self._rounds, self._is_behind = state["rounds"], state["is_behind"]
         self.metrics = dict(state["metrics"])

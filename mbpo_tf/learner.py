@@ -1,52 +1,28 @@
 """MBPO (Janner et al. 2019) as one object that owns no environment. `Learner.slices` is the paper's Algorithm 2."""
 
 import os
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
-from numpy.typing import ArrayLike
 
-from mbpo_tf import saving
 from mbpo_tf.config.schedule import describe_position, offline_stop
 from mbpo_tf.config.schema import Config
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.storage import State
-from mbpo_tf.core.transitions import Batch, Episode, Transition
-from mbpo_tf.cutting import should_cut
-from mbpo_tf.envs.history import History
-from mbpo_tf.envs.own_loop import StepCheck
-from mbpo_tf.envs.rules import relabelled
-from mbpo_tf.exploration import Exploration
-from mbpo_tf.plan import OwnParts, Plan, plan_for_spaces
-from mbpo_tf.policies.actors import Actor
+from mbpo_tf.dynamics.dynamics import Dynamics
+from mbpo_tf.experience import Experience
+from mbpo_tf.policies.evaluation import STEPS_WITHOUT_TIME_LIMIT
 from mbpo_tf.realtime import Background
-from mbpo_tf.runs.metrics import Averages, Metrics, prefixed
+from mbpo_tf.runs.metrics import Metrics, prefixed
+from mbpo_tf.wiring import saving
+from mbpo_tf.wiring.plan import OwnParts, Plan, plan_for_spaces
 
 
-class _Choice(NamedTuple):
-    """An exploring action in both units, since scaling it there and back would round it."""
-
-    env_action: np.ndarray
-    action: np.ndarray
-    metrics: Metrics
-
-
-@dataclass
-class _EpisodeSoFar:
-    history: History
-    total_reward: float = 0.0
-    length: int = 0
-    unobserved: np.ndarray | None = None
-    """The input of a deterministic action that `observe` has not yet added to the history."""
-
-
-class Learner:
+class Learner(Experience):
     """A replay buffer, a dynamics model and an agent, for a loop that you write yourself.
 
     ```python
@@ -62,8 +38,8 @@ class Learner:
         config: From `load_config`. It need name no task. If it does, the task is made once, for its termination rule,
             unless `env.physical` is set.
         observation_space: The environment's.
-        action_space: The environment's, a bounded `Box`.
-        agent: Your own agent, as for `train`. So are `dynamics`, `rollout` and `dataset`.
+        action_space: The environment's.
+        agent: Your own agent, as for `train`. So are `dynamics`, `rollout`, `exploration` and `dataset`.
 
     Attributes:
         agent: The actor and the critics, on actions scaled to [-1, 1]. `agent.algorithm` is your own object, or the
@@ -84,9 +60,10 @@ class Learner:
         agent: Any = None,
         dynamics: Any = None,
         rollout: Any = None,
+        exploration: Any = None,
         dataset: Any = None,
     ) -> None:
-        own = OwnParts(agent, dynamics, rollout, dataset)
+        own = OwnParts(agent, dynamics, rollout, dataset, exploration)
         self._build(plan_for_spaces(config, observation_space, action_space, own))
 
     @classmethod
@@ -96,122 +73,17 @@ class Learner:
         return learner
 
     def _build(self, plan: Plan) -> None:
-        from mbpo_tf.building import build  # loads TensorFlow, which takes seconds; by now the plan is checked
+        from mbpo_tf.wiring.building import build  # loads TensorFlow, which takes seconds; by now the plan is checked
 
-        self.plan, self.config, self.spaces = plan, plan.config, plan.spaces
-        self.device, self.agent, self.replay_buffer, self.model, self.rollouts, self.imagination, self.updates = build(
-            plan
-        )
+        self.device, agent, real, self.model, self.rollouts, self.imagination, self.updates, exploration = build(plan)
+        super().__init__(plan, agent, real, exploration)
+        exploration.dynamics = lambda: self.dynamics if self.model and self.model.is_settled else None
         self.model_pool = self.imagination.pool if self.imagination else None
-        self.averages = Averages()
-        self.env_steps = self.episodes = self._terminations = self.offline_updates = 0
-        self.is_stopped = False
+        self.offline_updates, self.is_stopped = 0, False
         self._learned_steps = 0  # the real steps whose updates are done
-        # By the number of the copy, of which only a vector environment has several.
-        self._so_far: dict[int, _EpisodeSoFar] = defaultdict(lambda: _EpisodeSoFar(History(plan.spaces)))
-        self._checks: dict[int, StepCheck] = defaultdict(lambda: StepCheck(plan.spaces.frame_dim))
-        self._exploration = Exploration(plan.config, plan.spaces)
-        self._background: Background | None = None
-        self._choice: _Choice | None = None
-        given = self.replay_buffer.rows()
-        self.largest_reward = float(abs(plan.layout.split(given).reward).max(initial=0))
-        if len(given):
-            self.agent.prepare(given)
+        if len(real):
+            agent.prepare(real.rows())
         self._explorer()  # so that the first `act` is as quick as the rest
-
-    def act(self, obs: Any, deterministic: bool = False, copy: int = 0) -> np.ndarray:
-        """The action for one observation, in the environment's units. It never fits, compiles or writes anything.
-
-        It explores, by `warmup_policy` at first. The noise belongs to the coming step, so it changes only after
-        `observe`. With `deterministic=True` this is the policy's best action, and `obs` may be a batch.
-        With several environments, give each its own number as `copy`, here and in `observe`.
-        Only `observe` advances an `env.history`, so evaluate such a policy with `load_policy`.
-        """
-        so_far = self._so_far[copy]
-        if deterministic and self.spaces.history > 1 and not self.spaces.has_past(obs):
-            frame, earlier = self.spaces.frame(obs).copy(), so_far.unobserved
-            if frame.ndim != 1 or not (earlier is None or np.array_equal(frame, earlier)):
-                raise InputError(
-                    f"With env.history={self.spaces.history}, act knows an observation's past only if observe follows "
-                    "each action. To evaluate, call save and use mbpo_tf.load_policy, which keeps its own history."
-                )
-            so_far.unobserved = frame
-        given, obs = obs, so_far.history.stack(obs)
-        if obs.ndim == 1:
-            self._checks[copy].remember(given, obs)
-        if not deterministic:
-            return self.spaces.to_env_action(self.explore(obs, copy))
-        return self.spaces.to_env_action((self._explorer() if self._background else self.agent.actor()).act(obs))
-
-    def explore(self, obs: np.ndarray, copy: int = 0) -> np.ndarray:
-        """The exploring action in [-1, 1], for a flat observation."""
-        if obs.ndim != 1:
-            raise InputError("Exploring takes one observation, not a batch. Give one, or set deterministic=True.")
-        if not np.isfinite(obs).all():
-            raise InputError("The observation is not finite, so there is no action for it. Check the sensors.")
-        action, metrics = self._exploration.action(obs, self._explorer, self.env_steps, copy)
-        self._choice = _Choice(self.spaces.to_env_action(action), action, metrics)
-        return action
-
-    def _explorer(self) -> Actor:
-        return self._background.actor if self._background else self.agent.explorer()
-
-    def observe(
-        self,
-        obs: Any,
-        action: ArrayLike,
-        reward: float,
-        next_obs: Any,
-        terminated: bool,
-        truncated: bool,
-        copy: int = 0,
-    ) -> Episode | None:
-        """Store one real transition, and nothing more. The action need not be one that `act` chose.
-
-        `env.objective`, if there is one, replaces the reward. If the task updates its observation in place, `obs` is
-        stored as `act` saw it. A step that a vector environment spends on a reset is left out.
-
-        Returns:
-            The episode, if this transition ends it.
-        """
-        check, so_far = self._checks[copy], self._so_far[copy]
-        obs, after = check.before_step(obs, next_obs, so_far.history), History(self.spaces).stack(next_obs)
-        parts = obs, self.spaces.from_env_action(action), reward, after
-        if obs.ndim != 1 or not all(np.isfinite(part).all() for part in parts):
-            raise InputError("observe takes one transition of finite numbers, and this is not one. It was not stored.")
-        episode, so_far.unobserved = None, None
-        if not check.is_reset(obs, reward, after, terminated or truncated):
-            episode = self.store(Transition(obs, np.asarray(action), reward, next_obs, terminated, truncated), copy)
-        if episode is None:
-            check.remember(next_obs, so_far.history.stack(next_obs))
-        return episode
-
-    def store(self, step: Transition, copy: int = 0) -> Episode | None:
-        """`observe` for a step that is known to be real, and whose `obs` is flat and has its past."""
-        obs, action, reward, next_obs, terminated, truncated, *_ = step
-        choice, self._choice = self._choice, None
-        if not (choice and np.array_equal(action, choice.env_action)):
-            choice = _Choice(action, self.spaces.from_env_action(action).clip(-1, 1), {})
-        so_far, history = self._so_far[copy], History(self.spaces)
-        history.advance(obs, choice.action)
-        transition = Batch(
-            obs, choice.action, reward, history.stack(next_obs), terminated, truncated and not terminated
-        )
-        layout = self.plan.layout
-        row = relabelled(layout.pack(transition), layout, self.plan.rules.objective)
-        (self._background or self.replay_buffer).add(row)
-        reward = layout.split(row).reward[0] if self.plan.rules.objective else reward
-
-        self.env_steps += 1
-        self.largest_reward = max(self.largest_reward, abs(float(reward)))
-        so_far.history = history
-        so_far.total_reward += float(reward)
-        so_far.length += 1
-        self.log(choice.metrics)
-        if not (terminated or truncated):
-            return None
-        self.log({"train/return_mean": so_far.total_reward, "train/length_mean": so_far.length})
-        return self.end_episode(bool(terminated), copy)
 
     def learn(self) -> Metrics:
         """Do all the fitting, rollouts and updates that are due, whether one step was observed or many.
@@ -234,7 +106,7 @@ class Learner:
         """
         self._check_not_in_background("in_background")
         self.agent.check_can_be_copied()
-        self._background = Background(self)
+        self._background = Background(self.slices, self.agent.explorer, self.replay_buffer)
         try:
             with self._background.running():
                 yield
@@ -247,7 +119,7 @@ class Learner:
 
     def slices(self) -> Iterator[str]:
         """The work of `learn`, pausing every second or so to name its phase. It can be saved or left at any pause."""
-        config, model, rollouts, imagination = self.config, self.model, self.rollouts, self.imagination
+        config, imagination = self.config, self.imagination
         while True:
             is_offline = self.offline_updates < config.offline_updates
             t = 0 if is_offline else self._learned_steps - config.warmup_steps
@@ -255,61 +127,55 @@ class Learner:
 
             # Fit the model to the replay buffer, and branch short rollouts from real states into the model pool.
             if imagination and t >= 0:
-                yield from imagination.catch_up(clock, has_new_data=t > 0)
+                yield from imagination.catch_up(clock, has_new_data=t > 0, step_limit=self._step_limit)
 
             # Update the agent on batches that mix the two.
             real_ratio = imagination.real_ratio if imagination else 1
             if is_offline:
+                if clock == 0 and config.starts_as_copy:
+                    self.agent.imitate(self.replay_buffer)
                 stop = offline_stop(config, self.offline_updates)
                 self.log(self.updates.offline(self.offline_updates, stop, real_ratio))
                 self.offline_updates = stop
             elif self._learned_steps < self.env_steps:
-                if self._learned_steps == 0 and model and model.handover and rollouts:
-                    model.handover.before_real_steps(rollouts)
+                if self._learned_steps == 0 and imagination:
+                    imagination.head_start.before_real_steps()
                 if t >= 0 and self._background and self.env_steps - self._learned_steps > config.epoch_length:
                     self.updates.drop(t)
                 elif t >= 0:
                     self.log(self.updates.after_step(t, real_ratio))
                 elif t == -1 and not self.offline_updates:
                     self.agent.prepare(self.replay_buffer.rows())
+                    if config.starts_as_copy:
+                        self.agent.imitate(self.replay_buffer)
                 self._learned_steps += 1
             else:
                 return
             yield "warm-up" if t < 0 else "updates"
 
-    def log(self, metrics: Mapping[str, ArrayLike]) -> None:
-        """Count these numbers, or arrays of them, towards the means that the epoch's log or `learn` reports."""
-        self.averages.add(metrics)
+    @property
+    def _step_limit(self) -> float | None:
+        """The share of `cost_limit` that falls to one step of an episode."""
+        task, limit = self.plan.task, self.config.cost_limit
+        usual = self.episodes and self.env_steps / self.episodes
+        length = (task and task.time_limit) or self.config.eval.max_steps or usual or STEPS_WITHOUT_TIME_LIMIT
+        return None if limit is None else limit / length
 
     def stop(self) -> None:
         """From a callback: end the run with an evaluation and a checkpoint, so that `train` returns."""
         self.is_stopped = True
 
-    def should_cut_episode(self) -> bool:
-        """Whether `train` would truncate the episode with the coming step, as `warmup_episode_steps` and
-        `episode_patience` ask."""
-        length, terminating_share = self._so_far[0].length + 1, self._terminations / max(self.episodes, 1)
-        return should_cut(self.config, self.replay_buffer, self.env_steps, length, terminating_share)
-
-    def end_episode(self, terminated: bool = False, copy: int = 0) -> Episode:
-        """`observe` calls this. Call it yourself only if you give up an episode between two steps."""
-        so_far = self._so_far[copy]
-        del self._so_far[copy]
-        self._checks[copy].forget()
-        self.episodes += 1
-        self._terminations += int(terminated)
-        return Episode(self.episodes - 1, so_far.length, so_far.total_reward, terminated)
-
-    def q_values(self, obs: Any, action: ArrayLike) -> np.ndarray:
+    def q_values(self, obs: Any, action: Any) -> np.ndarray:
         """Each critic's value [critics, B] for a batch in the environment's units."""
         if not self.agent.has_critics:
             raise InputError("This agent has no critics to ask. Use one that has, such as mbpo, sac or cql.")
         return self.agent.q_values(*map(np.atleast_2d, (self.spaces.keep(obs), self.spaces.from_env_action(action))))
 
     @cached_property
-    def dynamics(self) -> Any:
-        """The model as it is now: your own object, or a `Dynamics` as from `load_dynamics`. None if there is none."""
-        return self.model.public(self.plan.task_state(), self.replay_buffer) if self.model else None
+    def dynamics(self) -> Dynamics | None:
+        """The model, which follows its refits. None if the run has none."""
+        model, real = self.model, self.replay_buffer
+        return Dynamics.of_run(model.env, real, lambda: model.saved(self.plan.task_state(), real)) if model else None
 
     @property
     def position(self) -> int:
@@ -351,6 +217,7 @@ class Learner:
         agent: Any = None,
         dynamics: Any = None,
         rollout: Any = None,
+        exploration: Any = None,
         trust: Iterable[str] = (),
     ) -> Self:
         """The learner that `save` wrote, or that of a run at its last checkpoint. The folder is only read.
@@ -358,7 +225,7 @@ class Learner:
         Parts that were given from Python must be given again; their state is restored. `trust` lists the modules
         that the folder's config may import.
         """
-        plan, saved = saving.read_plan(folder, OwnParts(agent, dynamics, rollout), trust)
+        plan, saved = saving.read_plan(folder, OwnParts(agent, dynamics, rollout, None, exploration), trust)
         learner = cls.from_plan(plan)
         saving.restore(learner, saved)
         if learner._so_far[0].length and (plan.config.env.physical or plan.spaces.history > 1):
@@ -368,29 +235,18 @@ class Learner:
 
     def state(self) -> State:
         """All but the buffers' transitions, which have files of their own."""
-        return {
-            "offline_updates": self.offline_updates,
-            "env_steps": self.env_steps,
-            "learned_steps": self._learned_steps,
-            "episodes": self.episodes,
-            "terminations": self._terminations,
-            "episode_so_far": [self._so_far[0].total_reward, self._so_far[0].length],
-            "dropped_updates": self.updates.dropped.tolist(),
-            "largest_reward": self.largest_reward,
-            **{name: part.state() for name, part in self._parts().items()},
-        }
+        counts = {"offline_updates": self.offline_updates, "learned_steps": self._learned_steps}
+        parts = {name: part.state() for name, part in self._parts().items()}
+        return super().state() | counts | parts | {"dropped_updates": self.updates.dropped.tolist()}
 
     def restore(self, state: State) -> None:
         """The buffers must be refilled first."""
-        self.offline_updates, self.env_steps = state["offline_updates"], state["env_steps"]
-        self._learned_steps, self.episodes = state["learned_steps"], state["episodes"]
-        self._terminations = state.get("terminations", 0)
-        self._so_far[0] = _EpisodeSoFar(History(self.spaces), *state["episode_so_far"])
-        self.updates.dropped[:] = state.get("dropped_updates", 0)
-        self.largest_reward = max(self.largest_reward, state["largest_reward"])
+        super().restore(state)
+        self.offline_updates, self._learned_steps = state["offline_updates"], state["learned_steps"]
+        self.updates.dropped[:] = state["dropped_updates"]
         for name, part in self._parts().items():
             part.restore(state[name])
 
     def _parts(self) -> dict[str, Any]:
-        parts = {"agent": self.agent, "imagination": self.imagination, "averages": self.averages}
-        return {name: part for name, part in (parts | {"priorities": self.updates.mix.priorities}).items() if part}
+        parts = {"agent": self.agent, "imagination": self.imagination, "priorities": self.updates.mix.priorities}
+        return {name: part for name, part in parts.items() if part}

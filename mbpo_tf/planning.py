@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mbpo_tf.core.choices import chosen
 from mbpo_tf.core.errors import InputError, check_count
 from mbpo_tf.dynamics.dynamics import Dynamics
 from mbpo_tf.dynamics.trajectories import follow, survival
@@ -14,9 +15,6 @@ from mbpo_tf.envs.history import History
 from mbpo_tf.envs.rules import Rule, function_rule
 from mbpo_tf.learner import Learner
 from mbpo_tf.policies.policy import Policy
-
-if TYPE_CHECKING:
-    from mbpo_tf.nn.backend import Tensor
 
 HORIZON, HORIZON_WITH_VALUE = 20, 5
 # The next round is drawn round this share of the candidates, the best.
@@ -58,13 +56,11 @@ class Planner:
         seed: int = 0,
         trust: Iterable[str] = (),
     ) -> None:
-        from mbpo_tf.nn.backend import compiled
-
         if not isinstance(model, Dynamics):
             raise InputError(
-                f"A planner cannot compile a {type(model).__name__}. Give a model from fit_dynamics or load_dynamics."
+                f"The model is a {type(model).__name__}. Give one from fit_dynamics, load_dynamics or a Learner."
             )
-        self._model, self._spaces, self._rules = model, model.spaces, model.with_rules()
+        self._spaces, self._rules = model.spaces, model.with_rules()
         self._samples, self._iterations = check_count("samples", samples, 4), check_count("iterations", iterations)
         self._reward: Rule | None = self._rules.reward
         if objective is not None:
@@ -78,7 +74,6 @@ class Planner:
         self.action_repeat = self._spaces.action_repeat
         steps = np.arange(self.horizon)
         self._correlate = np.linalg.cholesky(CORRELATION ** abs(steps - steps[:, None])).astype(np.float32)
-        self._imagine_compiled = compiled(self._imagine)
         self._history, self._seed = History(self._spaces), check_count("seed", seed, 0)
         self.reset()
 
@@ -104,7 +99,7 @@ class Planner:
             best = self._search(state, self._plans[row], rng)
             plan = best[0] if deterministic else rng.choice(best)
             action[row], self._plans[row] = plan[0], np.concatenate([plan[1:], plan[-1:]])
-        action = action.reshape(*obs.shape[:-1], self._spaces.act_dim)
+        action = chosen(action, self._spaces.choices).reshape(*obs.shape[:-1], self._spaces.act_dim)
         self._history.advance(obs, action)
         return self._spaces.to_env_action(action)
 
@@ -123,9 +118,13 @@ class Planner:
 
     def _returns(self, obs: np.ndarray, plans: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """[N, H, A] -> [N]. The rules are NumPy code, so they are applied to the finished trajectories."""
-        members = rng.choice(self._rules.ensemble.elites, (self.horizon, 1)).astype(np.int32)
-        starts = np.broadcast_to(obs, (len(plans), len(obs)))
-        outcomes = self._imagine_compiled(starts, plans.swapaxes(0, 1), members).swapaxes(0, 1)
+        model, starts = self._rules.model, np.broadcast_to(obs, (len(plans), len(obs)))
+        plans, outcomes = chosen(plans, self._spaces.choices), np.empty((*plans.shape[:2], 1 + len(obs)), np.float32)
+        # At each step all plans meet one elite's mean, so that luck favours none of them.
+        with np.errstate(invalid="ignore", over="ignore"):
+            for step, member in enumerate(rng.choice(model.elites, (self.horizon, 1))):
+                now = outcomes[:, step - 1, 1:] if step else starts
+                outcomes[:, step] = model.mean(now, plans[:, step], member).outcome
         rewards, after = outcomes[..., 0], outcomes[..., 1:]
         before = np.concatenate([starts[:, None], after[:, :-1]], axis=1)
         transitions = [each.reshape(rewards.size, -1) for each in (before, plans, after)]
@@ -141,19 +140,6 @@ class Planner:
             raise InputError("The return of every plan is NaN. Check the objective, and the model with eval-model.")
         return returns  # a NaN is sorted last
 
-    def _imagine(self, obs: "Tensor", actions: "Tensor", members: "Tensor") -> "Tensor":
-        """[r, s′] as [H, N, 1 + S]. At each step all plans meet one elite's mean, so that luck favours none of them."""
-        from mbpo_tf.nn.backend import tf
-
-        zeros = tf.zeros((obs.shape[0], 1 + obs.shape[1]))
-
-        def step(last: "Tensor", inputs: tuple["Tensor", "Tensor"]) -> "Tensor":
-            action, member = inputs
-            next_obs, reward = self._rules.ensemble.tf_sample(last[:, 1:], action, zeros, member)
-            return tf.concat([reward[:, None], next_obs], axis=-1)
-
-        return tf.scan(step, (actions, members), tf.pad(obs, [[0, 0], [1, 0]]))
-
     def _proposal(self, obs: np.ndarray) -> np.ndarray:
         """What the agent would do in the model [H, A]."""
         assert self._agent
@@ -163,7 +149,7 @@ class Planner:
         def choose(step: int, now: np.ndarray) -> np.ndarray:
             return self._spaces.from_env_action(own.to_env_action(actor.act(now))).clip(-1, 1)
 
-        return np.nan_to_num(follow(self._model.in_numpy(), obs[None], choose, self.horizon, None).actions[0])
+        return np.nan_to_num(follow(self._rules, obs[None], choose, self.horizon, None).actions[0])
 
     def _checked(self, agent: Any) -> Learner | Policy | None:
         if agent is None:

@@ -4,15 +4,14 @@ import gc
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from mbpo_tf.learner import Learner
+from mbpo_tf.buffers import ReplayBuffer
+from mbpo_tf.policies.actors import Actor
 
 # How long the control thread waits for the interpreter's lock. Python's own 5 ms would be paid several times a step.
 SWITCH_SECONDS = 1e-4
@@ -35,9 +34,9 @@ def short_pauses() -> Iterator[None]:
 class Background:
     """The two threads share only a queue of transitions, and a NumPy copy of the policy that is replaced whole."""
 
-    def __init__(self, learner: "Learner") -> None:
-        self.actor = learner.agent.explorer()
-        self._learner = learner
+    def __init__(self, slices: Callable[[], Iterator[str]], explorer: Callable[[], Actor], real: ReplayBuffer) -> None:
+        self._slices, self._explorer, self._real = slices, explorer, real
+        self.actor = explorer()
         self._arrived: deque[np.ndarray] = deque()
         self._leave = threading.Event()
 
@@ -61,8 +60,8 @@ class Background:
     def _learn(self) -> None:
         while not self._leave.is_set():
             self._store_arrived()
-            for _ in self._learner.slices():
-                self.actor = self._learner.agent.explorer()
+            for _ in self._slices():
+                self.actor = self._explorer()
                 if self._leave.is_set():
                     return
                 self._store_arrived()
@@ -70,4 +69,4 @@ class Background:
 
     def _store_arrived(self) -> None:
         while self._arrived:
-            self._learner.replay_buffer.add(self._arrived.popleft())
+            self._real.add(self._arrived.popleft())

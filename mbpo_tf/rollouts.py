@@ -12,6 +12,7 @@ from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import RolloutConfig
 from mbpo_tf.config.schedule import rollout_length
 from mbpo_tf.core import parts
+from mbpo_tf.core.choices import chosen
 from mbpo_tf.core.errors import InputError, NonFiniteError
 from mbpo_tf.core.seeding import Stream, generator
 from mbpo_tf.core.storage import State
@@ -19,7 +20,7 @@ from mbpo_tf.core.transitions import Batch
 from mbpo_tf.runs.metrics import Metrics, as_metrics
 
 if TYPE_CHECKING:
-    from mbpo_tf.dynamics.model_env import ModelEnv
+    from mbpo_tf.dynamics.ruled_model import RuledModel
 
 # States [N, S] and a generator -> sampled actions [N, A]
 Policy = Callable[[np.ndarray, np.random.Generator], np.ndarray]
@@ -97,7 +98,7 @@ RULE_METHODS = {
 class ConfiguredRule:
     """The rule that the `rollout` keys describe."""
 
-    def __init__(self, config: RolloutConfig, model: "ModelEnv") -> None:
+    def __init__(self, config: RolloutConfig, model: "RuledModel") -> None:
         self.needs_disagreement = config.max_disagreement is not None or config.penalty == "auto"
         self._config = config
         self._model = model
@@ -126,11 +127,11 @@ class ConfiguredRule:
     def penalty(self, step: RolloutStep) -> np.ndarray:
         """MOPO's λ u(s, a) (Yu et al. 2020), or a typical reward for each usual disagreement beyond the first."""
         if self._config.penalty == "auto":
-            excess = np.maximum(self._model.ensemble.novelty(step.spread) - 1, 0)
+            excess = np.maximum(self._model.model.novelty(step.spread) - 1, 0)
             return np.sqrt(np.mean(np.square(step.rewards))) * excess
         if not self._config.penalty:
             return np.zeros(len(step.rewards))
-        return self._config.penalty * self._model.ensemble.uncertainty(step.observations, step.scaled_actions)
+        return self._config.penalty * self._model.model.uncertainty(step.observations, step.scaled_actions)
 
     def metrics(self) -> Metrics:
         return {}
@@ -140,7 +141,7 @@ class ConfiguredRule:
 class Rollouts:
     """Fills the model pool, once every `period` real steps or offline updates."""
 
-    model: "ModelEnv"
+    model: "RuledModel"
     pool: ReplayBuffer
     config: RolloutConfig
     period: int = 1
@@ -192,6 +193,7 @@ class Rollouts:
         for depth in range(length):
             if self.config.uniform_actions:
                 action = rng.uniform(-1, 1, (len(obs), self.pool.layout.act_dim)).astype(np.float32)
+                action = chosen(action, self.model.model.spaces.choices)
             else:
                 action = policy(obs, rng)
             step = self._finite_step(depth, obs, action, rng)
@@ -222,7 +224,10 @@ class Rollouts:
         obs, action = obs[finite], action[finite]
 
         def spread() -> np.ndarray:
-            return model.ensemble.spread(obs, action) if step.disagreement is None else step.disagreement[finite]
+            if step.sample.disagreement is not None:
+                return step.sample.disagreement[finite]
+            model.model.predictor.require("disagreement", "the rollout rule")
+            return model.model.spread(obs, action)
 
         outcome = step.reward[finite], step.next_obs[finite], step.terminal[finite]
         return RolloutStep(depth, obs, *outcome, action, self.pool.in_env_units, spread)

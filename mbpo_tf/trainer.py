@@ -4,9 +4,8 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from mbpo_tf import saving
 from mbpo_tf.callbacks.diagnostics import DivergenceWarning, ExplorationArrays, QBias, TrajectoryPlots
-from mbpo_tf.callbacks.evaluation import BestPolicy, Evaluation, HoldoutScores, ModelReturn
+from mbpo_tf.callbacks.evaluation import BestPolicy, Evaluation, HoldoutScores, LimitWarning, ModelReturn
 from mbpo_tf.callbacks.protocol import CallbackList
 from mbpo_tf.callbacks.recording import PhaseTimer, Recorder, StepCounter
 from mbpo_tf.callbacks.stopping import StopRequest
@@ -19,6 +18,7 @@ from mbpo_tf.learner import Learner
 from mbpo_tf.realtime import short_pauses
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.metrics import Metrics
+from mbpo_tf.wiring import saving
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +40,7 @@ class Trainer:
             HoldoutScores(plan.data),
             ModelReturn(plan.eval_task),
             DivergenceWarning(),
+            LimitWarning(folder),
             ExplorationArrays(folder.exploration, config.log),
             TrajectoryPlots(folder.trajectories, plan.eval_task, config.log),
             self.steps,
@@ -99,10 +100,13 @@ class Trainer:
             obs = collector.observation(learner.episodes)
             self._spare_the_machine()  # again, since a reset can take long
             is_given_up = learner.should_cut_episode()
-            copy, transition = 0, collector.step(learner.explore(obs), cut or is_given_up)
+            copy, transition = (
+                0,
+                collector.step(learner.explore(obs, 0, collector.task.info.get("action_mask")), cut or is_given_up),
+            )
             if (transition.terminated or transition.truncated) and learner.config.cuts_episodes:
                 learner.log({"train/cut_share": float(is_given_up)})
-        episode = learner.store(transition, copy)
+        transition, episode = learner.store(transition, copy)
 
         self.callbacks.call("on_step", learner, transition)
         if episode:
@@ -172,6 +176,7 @@ class Trainer:
             "critic_updates": critic_updates if learner.agent.trains_critics else 0,
             "actor_updates": actor_updates,
             **({"achieved_utd": learner.achieved_utd} if config.learning == "background" else {}),
+            **({} if learner.total_cost is None else {"train/cost_total": learner.total_cost}),
             "pool/real_rows": len(learner.replay_buffer),
             **({} if learner.model_pool is None else {"pool/model_rows": len(learner.model_pool)}),
         }

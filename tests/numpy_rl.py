@@ -5,7 +5,7 @@ import pytest
 
 import mbpo_tf
 from helpers import mlp
-from mbpo_tf.agents.building import build_agent
+from mbpo_tf.agents.checks import build_agent
 from mbpo_tf.agents.interface import Due
 from mbpo_tf.core.transitions import Layout
 from mbpo_tf.nn.backend import tf

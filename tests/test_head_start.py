@@ -14,7 +14,7 @@ from mbpo_tf.core.transitions import Layout
 from mbpo_tf.dynamics.calibration import HeldOut
 from mbpo_tf.dynamics.ensemble import Ensemble
 from mbpo_tf.dynamics.io.files import read_model
-from mbpo_tf.plan import make_plan
+from mbpo_tf.wiring.plan import make_plan
 
 LINE, GOAL = "toy_tasks:Line-v0", {"env.objective": "toy_tasks:at_a_half"}
 SMALL = {"agent.hidden": [16], "agent.batch_size": 32, "agent.lookahead": 2, "agent.actor_lr": 1e-2}

@@ -6,26 +6,9 @@ from helpers import ROOT
 
 # A part may import only from those after it.
 ORDER = [
-    *(
-        "cli",
-        "study",
-        "api",
-        "planning",
-        "trainer",
-        "callbacks",
-        "learner",
-        "realtime",
-        "cutting",
-        "exploration",
-        "saving",
-        "opening",
-        "building",
-        "plan",
-        "head_start",
-        "imagination",
-    ),
-    *("updates", "rollouts", "agents", "dynamics", "policies", "datasets", "nn", "runs", "buffers", "envs", "config"),
-    "core",
+    *("cli", "study", "api", "estimation", "planning", "trainer", "callbacks", "learner", "experience", "realtime"),
+    *("cutting", "wiring", "imagination", "head_start", "exploration", "controller", "updates", "rollouts", "agents"),
+    *("dynamics", "policies", "datasets", "nn", "runs", "buffers", "envs", "config", "core"),
 ]
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from helpers import tiny_config
 from mbpo_tf.buffers import Priorities, ReplayBuffer
 from mbpo_tf.core.transitions import Layout
-from mbpo_tf.plan import make_plan, warn_of_pitfalls
+from mbpo_tf.wiring.plan import make_plan, warn_of_pitfalls
 
 
 @given(st.integers(1, 9), st.lists(st.integers(1, 12), min_size=1, max_size=4), st.sampled_from([0, 0.5, 1]))

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import mbpo_tf
-import mbpo_tf.saving
+import mbpo_tf.wiring.saving
 from helpers import ENVIRONMENT, ROOT, WithoutUpdates, finish, start, wait_until
 from mbpo_tf.callbacks import diagnostics
 
@@ -41,7 +41,7 @@ def steps_taken():
 def events(monkeypatch):
     """The calls of the rig's methods and the checkpoints, in order."""
     seen = []
-    for owner, name in ((rig.Rig, "reset"), (rig.Rig, "step"), (rig.Rig, "close"), (mbpo_tf.saving, "write")):
+    for owner, name in ((rig.Rig, "reset"), (rig.Rig, "step"), (rig.Rig, "close"), (mbpo_tf.wiring.saving, "write")):
         note_calls(monkeypatch, owner, name, seen)
     return seen
 

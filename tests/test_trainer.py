@@ -24,7 +24,7 @@ from helpers import (
     without,
 )
 from mbpo_tf.dynamics.io.files import MODEL_FILE
-from mbpo_tf.saving import check_finite
+from mbpo_tf.wiring.saving import check_finite
 
 LINE = "toy_tasks:Line-v0"
 

@@ -9,12 +9,18 @@ import numpy as np
 from mbpo_tf.agents.interface import Bonus, Updates, is_method
 from mbpo_tf.agents.setup import AgentSetup
 from mbpo_tf.agents.update_loop import UpdateLoop
+from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.core import parts
+from mbpo_tf.core.choices import chosen
 from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.seeding import Stream, generator
 from mbpo_tf.core.storage import State
 from mbpo_tf.nn import weights
-from mbpo_tf.nn.backend import Tensor, compiled, in_blocks, tf
+from mbpo_tf.nn.backend import Tensor, compiled, compiling, in_blocks, is_compiling, tf
+from mbpo_tf.nn.distributions import tanh_gaussian
 from mbpo_tf.policies.actors import Actor, Normals, SavedActor
+
+CLONING_STEPS = 2000
 
 
 class Agent:
@@ -37,6 +43,7 @@ class Agent:
         self._is_gaussian = self.takes_tensors and is_method(algorithm, "gaussian")
         self._has_explorer = is_method(algorithm, "explorer")
         self._explorer: Actor | None = None
+        self._jit = is_compiling()
         bonus = getattr(algorithm, "bonus", None)
         self._bonus = bonus if self._is_gaussian and isinstance(bonus, Bonus) else None
         self._gaussian_compiled, self._q_compiled = compiled(self._gaussian_block), compiled(self._q_block)
@@ -46,6 +53,22 @@ class Agent:
         self._explorer = None
         if self._setup.config.normalize_observations and not self._setup.config.load:
             self._setup.standardise.fit(transitions[:, : self._setup.obs_dim])
+
+    def imitate(self, real: ReplayBuffer) -> None:
+        """Clone the actions of these transitions, if the algorithm can."""
+        if not is_method(self.algorithm, "imitate"):
+            return
+        setup, self._explorer = self._setup, None
+        rng = generator(setup.seed, Stream.CLONING)
+
+        def step(rows: Tensor) -> Tensor:
+            self.algorithm.imitate(setup.minibatch(rows, as_arrays=not self.takes_tensors))
+            return tf.constant(0)
+
+        with compiling(self._jit and self.takes_tensors):
+            run = compiled(step)
+        for _ in range(CLONING_STEPS):
+            run(real.sample(rng, (setup.config.batch_size,)))
 
     def update(self, updates: Updates) -> dict[str, np.ndarray]:
         """Do the updates. Returns each metric's value at each update that has it."""
@@ -115,7 +138,9 @@ class Agent:
         obs, noise = self._split_block(obs_and_noise)
         mean, log_std = self.algorithm.gaussian(obs)
         bonuses = self._bonus.of_states(obs, noise) if self._bonus else tf.zeros_like(mean[:, 0])
-        return tf.concat([tf.tanh(mean + tf.exp(log_std) * noise), tf.exp(log_std), bonuses[:, None]], axis=-1)
+        return tf.concat(
+            [tanh_gaussian(mean, log_std, noise, self._setup.choices)[0], tf.exp(log_std), bonuses[:, None]], axis=-1
+        )
 
     def _q_block(self, obs_and_action: Tensor) -> Tensor:
         return tf.reshape(self.algorithm.q_values(*self._split_block(obs_and_action)), (-1, obs_and_action.shape[0], 1))
@@ -156,7 +181,7 @@ class _OwnActor:
     algorithm: Any
     setup: AgentSetup
 
-    def act(self, obs: np.ndarray, rng: Normals | None = None) -> np.ndarray:
+    def act(self, obs: np.ndarray, rng: Normals | None = None, allowed: np.ndarray | None = None) -> np.ndarray:
         batch = _standardised(self.setup, np.reshape(obs, (-1, self.setup.obs_dim)))
         action, shape = np.asarray(self.algorithm.act(batch, rng), np.float32), (len(batch), self.setup.act_dim)
         if action.shape != shape:
@@ -164,7 +189,9 @@ class _OwnActor:
                 f"The method act of the agent {parts.name_of(self.algorithm)} returned the shape {action.shape} for "
                 f"observations of the shape {batch.shape}. Return {shape}."
             )
-        return np.clip(action, -1, 1).reshape(*np.shape(obs)[:-1], self.setup.act_dim)
+        return chosen(np.clip(action, -1, 1), self.setup.choices, allowed).reshape(
+            *np.shape(obs)[:-1], self.setup.act_dim
+        )
 
     def state(self) -> State:
         raise InputError(f"The agent {parts.name_of(self.algorithm)} has no policy to save. Give it actor(self).")

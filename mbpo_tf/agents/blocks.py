@@ -4,16 +4,18 @@ Shapes are B transitions, S observations, A actions, N critics and n candidate a
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mbpo_tf.agents.interface import TD_ERRORS, AgentProtocol, Due, Metrics, Minibatch
 from mbpo_tf.agents.setup import AgentSetup
+from mbpo_tf.core.choices import is_choice
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.nn import losses, weights
 from mbpo_tf.nn.backend import Tensor, tf
-from mbpo_tf.nn.distributions import Noise, action_log_prob, tanh_gaussian
+from mbpo_tf.nn.distributions import Noise, action_log_prob, log_chances, tanh_gaussian
 from mbpo_tf.nn.layers import MLP, swish
 from mbpo_tf.nn.optimizer import Multiplier, Optimizer, polyak
 from mbpo_tf.policies.actors import LOG_STD_RANGE, TanhActor, TanhGaussianActor, Weights
@@ -177,23 +179,35 @@ class GaussianPolicy:
     def __init__(self, setup: AgentSetup, name: str = "actor", activation: Activation = tf.nn.relu) -> None:
         sizes = (setup.obs_dim, *setup.config.hidden, 2 * setup.act_dim)
         self.network = setup.network(name, sizes, activation=activation, head_scale=setup.config.actor_head_scale)
+        self.choices = setup.choices
 
     def gaussian(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        """μ and log σ [B, A], before squashing."""
+        """μ and log σ [B, A], before squashing. The μ of a discrete choice's options are their logits."""
         mean, log_std = tf.split(self.network(obs), 2, axis=-1)
         return mean, tf.clip_by_value(log_std, *LOG_STD_RANGE)
 
     def sample(self, obs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Actions [..., B, A] and their log-densities [..., B], for normal noise [..., B, A]. Both have gradients."""
-        return tanh_gaussian(*self.gaussian(obs), noise)
+        return tanh_gaussian(*self.gaussian(obs), noise, self.choices)
 
     def log_prob(self, obs: Tensor, action: Tensor) -> Tensor:
         """log π(a|s) [B] of given actions."""
-        return action_log_prob(action, *self.gaussian(obs))
+        return action_log_prob(action, *self.gaussian(obs), self.choices)
+
+    def log_chances(self, obs: Tensor) -> Tensor:
+        """log π(option|s) [B, K], for all K options of the discrete choices."""
+        logs = log_chances(self.gaussian(obs)[0], self.choices)
+        return tf.concat([logs[:, start:stop] for start, stop in self.choices], axis=-1)
+
+    def options(self, action: Tensor) -> Tensor:
+        """[K, B, A]: these actions, with one choice set to each of its options in turn."""
+        size = action.shape[-1]
+        kept = [~is_choice([group], size) for group in self.choices for _ in range(*group)]
+        return tf.where(np.array(kept)[:, None], action, np.eye(size, dtype="f")[is_choice(self.choices, size), None])
 
     def actor(self) -> TanhGaussianActor:
         """For the agent's `actor`."""
-        return as_actor(self.network, gaussian=True)
+        return replace(as_actor(self.network, gaussian=True), choices=self.choices)
 
 
 class DeterministicPolicy:

@@ -41,6 +41,8 @@ class Minibatch(NamedTuple):
     """Importance weights and what a dataset says of each transition, in a run whose config needs them."""
     real: Batch | None = None
     """With `agent.lookahead`: other transitions, all real and not standardised, for `setup.dynamics.correct`."""
+    cost: Array = 0.0
+    """[B], and 0 for the model's transitions."""
 
 
 class Due(NamedTuple):
@@ -83,6 +85,9 @@ class AgentProtocol(Protocol):
     """Set it to True if the updates are TensorFlow code. They then get tensors, and many run in one XLA call, so
     they must keep what changes in variables. Otherwise they get NumPy arrays, and are plain Python calls."""
 
+    takes_choices: bool
+    """Set it to True if the agent handles discrete actions: the one-hot groups in `setup.choices`."""
+
     bonus: Bonus | None
     """Of a compiled agent with `gaussian`, so that the diagnostics know what its Q values should be."""
 
@@ -103,6 +108,9 @@ class AgentProtocol(Protocol):
 
     def update(self, batch: Minibatch, due: Due) -> Metrics | None:
         """In place of those two, where the critics and the actor share work. Called whenever either is due."""
+
+    def imitate(self, batch: Minibatch) -> None:
+        """One step of cloning a controller's actions. A run that starts from one calls it before any update."""
 
     def saved(self) -> Mapping[str, Any]:
         """For resuming: by name, each network, `Optimizer` and `Multiplier`, or anything else with `variables`."""

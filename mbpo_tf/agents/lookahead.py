@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 from mbpo_tf.agents.blocks import Critics, GaussianPolicy
 from mbpo_tf.agents.interface import Due, Metrics, Minibatch
-from mbpo_tf.agents.sac import SoftActor, actor_loss
+from mbpo_tf.agents.sac import SoftActor, actor_loss, choice_loss
 from mbpo_tf.agents.setup import AgentSetup
 from mbpo_tf.config.algorithm_sections import ExploreConfig
 from mbpo_tf.nn import weights
 from mbpo_tf.nn.backend import Tensor, tf
-from mbpo_tf.nn.distributions import Noise, standard_normal_log_prob
+from mbpo_tf.nn.distributions import Noise, action_log_prob, standard_normal_log_prob
 from mbpo_tf.nn.layers import swish
 from mbpo_tf.nn.optimizer import polyak
 from mbpo_tf.policies.actors import Actor, TanhGaussianActor
@@ -31,6 +31,12 @@ VALUE_UNIT = 0.25
 FIRST_POWER = 5.0
 # At SAC's −1 for a single action, a policy whose best action is a bound stays 4% of the range away from it.
 HIGHEST_TARGET_ENTROPY = -2
+# Model steps for each state, shared among the options of its discrete choices. They cost what a gradient would.
+TRIED_STEPS = 12
+# λ, the price of the largest cost in typical rewards.
+FIRST_PRICE, PRICE_RANGE = 2.0, (0.1, 100.0)
+# The most that its logarithm rises and falls in an update. Any quicker, it would run away before the policy answers.
+PRICE_RISE, PRICE_FALL = 0.004, 0.001
 
 
 class Trajectory(NamedTuple):
@@ -41,6 +47,8 @@ class Trajectory(NamedTuple):
     discount: Tensor
     """γᴴ m_H"""
     last_obs: Tensor
+    cost_rate: Tensor
+    """The mean cost of a step, as a share of the largest."""
 
     def value(self, last_value: Tensor) -> Tensor:
         return self.rewards + self.discount * last_value
@@ -49,7 +57,7 @@ class Trajectory(NamedTuple):
 class Lookahead:
     """Its networks are smooth, since the gradient passes through the policy and the critics at imagined states."""
 
-    compiled = True
+    compiled = takes_choices = True
 
     def __init__(self, setup: AgentSetup, explore: ExploreConfig) -> None:
         self.setup, self.config = setup, setup.config
@@ -58,8 +66,11 @@ class Lookahead:
         self.value_scale = tf.Variable(1.0)
         self.critics = Critics(setup, swish, self.value_scale)
         self.soft = SoftActor(setup, explore, self.policy, self.critics)
-        if self.config.target_entropy == "auto":
-            self.soft.target_entropy = min(self.soft.target_entropy, HIGHEST_TARGET_ENTROPY)
+        if self.config.target_entropy == "auto" and self.soft.continuous_dim:
+            self.soft.target_entropy += min(HIGHEST_TARGET_ENTROPY + self.soft.continuous_dim, 0)
+        self.teacher = GaussianPolicy(setup, "teacher", swish) if setup.starts_as_copy and setup.dynamics else None
+        self.price = tf.Variable(FIRST_PRICE)
+        self._has_limit = bool(setup.dynamics and setup.dynamics.has_limit)
         self.bonus = self.soft.bonus()
         self._slow_rate = SLOW_RATE / float(self.config.critic_utd)
         self._normals = tf.constant(setup.noise_table(2**20))
@@ -71,6 +82,7 @@ class Lookahead:
         soft, critics, alpha, gamma = self.soft, self.critics, self.soft.alpha.value, self.discount()
         noise = Noise(self.setup.seed, soft.optimizer.steps + critics.optimizer.steps, self._normals)
         metrics: Metrics = {}
+        cost_price = self.price * tf.sqrt(tf.reduce_mean(tf.square(batch.reward))) if self._has_limit else 0.0
 
         def by_source(real: Callable[[], Tensor], imagined: Callable[[], Tensor]) -> Tensor:
             if self.setup.dynamics is None:
@@ -83,18 +95,28 @@ class Lookahead:
         # The actor's loss is α log π₀ − G(Q), differentiated through the model.
         with soft.optimizer.tape() as tape:
             action, log_prob = self._sample(batch.obs, noise, "action")
-            ahead = self.setup.dynamics and self.imagine(batch.raw_obs, action, noise)
-            value = by_source(
-                lambda: soft.q(batch.obs, action, noise), lambda: ahead.value(self._value(ahead.last_obs, noise))
-            )
-            is_normal = self.config.action_prior == "normal"
-            log_prior = standard_normal_log_prob(action) if is_normal else tf.zeros_like(value)
-            loss = actor_loss(log_prob, value, log_prior, alpha)
+            ahead = self.setup.dynamics and self.imagine(batch.raw_obs, action, noise, cost_price)
+            loss = tf.constant(0.0)
+            if soft.continuous_dim:
+                value = by_source(
+                    lambda: soft.q(batch.obs, action, noise), lambda: ahead.value(self._value(ahead.last_obs, noise))
+                )
+                loss += actor_loss(log_prob, value, self._log_prior(batch.obs, action), alpha)
+            if self.policy.choices:  # these have no gradient, so each option is tried
+                options = tf.stop_gradient(self.policy.options(action))
+                values = by_source(
+                    lambda: tf.transpose(soft.q(batch.obs, options, noise)),
+                    lambda: self._tried(batch.raw_obs, options, noise, cost_price),
+                )
+                values += tf.transpose(self._log_prior(batch.obs, options))
+                loss += choice_loss(self.policy.log_chances(batch.obs), values, alpha)
             in_value_units = loss / self.value_scale
 
         # The critics' target for Q(s₀, a₀) is G(the lowest of a random subset of the target critics).
         target = by_source(
-            lambda: self._one_step(batch.reward, batch.terminal, soft.next_value(batch.next_obs, noise)[0]),
+            lambda: self._one_step(
+                self._priced(batch, cost_price), batch.terminal, soft.next_value(batch.next_obs, noise)[0]
+            ),
             lambda: ahead.value(soft.next_value(ahead.last_obs, noise)[0]),
         )
         taken = by_source(lambda: batch.action, lambda: action)
@@ -110,6 +132,11 @@ class Lookahead:
             }
             soft.update_alpha(log_prob)
             polyak(self.average.network, self.policy.network, self._running_rate(soft.optimizer.steps))
+            if self._has_limit:  # λ grows while the imagined steps cost more than their budget
+                excess = self.setup.dynamics.over_budget(ahead.cost_rate)
+                change = tf.where(excess > 0, PRICE_RISE, PRICE_FALL) * tf.minimum(excess, 1.0)
+                self.price.assign(tf.clip_by_value(self.price * tf.exp(change), *PRICE_RANGE))
+                metrics |= {"cost_price": self.price.read_value(), "cost_rate": ahead.cost_rate}
         if due.critics:
             metrics |= {"discount": gamma, "critic_lr": critics.optimizer.learning_rate}
             if batch.real:
@@ -119,18 +146,49 @@ class Lookahead:
                 self.setup.standardise.follow(batch.raw_obs, self._slow_rate)
         return metrics
 
-    def imagine(self, raw_obs: Tensor, action: Tensor, noise: Noise) -> Trajectory:
+    def imagine(
+        self, raw_obs: Tensor, action: Tensor, noise: Noise, cost_price: Tensor = 0.0, steps: int | None = None
+    ) -> Trajectory:
         """Take `action`, and then follow the policy inside the model."""
-        config, model = self.config, self.setup.dynamics
-        rewards, discount, bonus, gamma = 0.0, 1.0, 0.0, self.discount()
-        for step in range(config.lookahead):
+        config, model, steps = self.config, self.setup.dynamics, steps or self.config.lookahead
+        rewards, discount, bonus, gamma, cost_rate = 0.0, 1.0, 0.0, self.discount(), 0.0
+        for step in range(steps):
             if step:
                 action, log_prob = self._sample(self.setup.standardise(raw_obs), noise, f"action {step}")
                 bonus = self._bonus(log_prob)
-            raw_obs, reward, terminal = model.step(raw_obs, action, noise, step)
+            next_obs, reward, terminal = model.step(raw_obs, action, noise, step)
+            if self._has_limit:
+                cost, pull = model.cost_shares(raw_obs, action, next_obs)
+                reward, cost_rate = reward - cost_price * pull, cost_rate + tf.reduce_mean(discount * cost) / steps
             rewards += discount * (config.reward_scale * reward + bonus)
-            discount *= gamma * (1 if config.ignore_terminals else 1 - terminal)
-        return Trajectory(rewards, discount, self.setup.standardise(raw_obs))
+            raw_obs, discount = next_obs, discount * (gamma * (1 if config.ignore_terminals else 1 - terminal))
+        return Trajectory(rewards, discount, self.setup.standardise(raw_obs), cost_rate)
+
+    def _tried(self, raw_obs: Tensor, options: Tensor, noise: Noise, cost_price: Tensor) -> Tensor:
+        """The value [B, K] of looking ahead with each of the `options` [K, B, A], all under the same luck."""
+        count, noise = options.shape[0], noise.shared(options.shape[0])
+        steps = min(max(TRIED_STEPS // count, 1), self.config.lookahead)
+        action = tf.reshape(tf.transpose(options, (1, 0, 2)), (-1, options.shape[-1]))
+        ahead = self.imagine(tf.repeat(raw_obs, count, axis=0), action, noise, cost_price, steps)
+        return tf.reshape(ahead.value(self._value(ahead.last_obs, noise)), (-1, count))
+
+    def _log_prior(self, obs: Tensor, action: Tensor) -> Tensor:
+        """With a teacher's log π₀, the entropy term becomes α KL(π ‖ π₀), which holds the policy near to it."""
+        is_normal = self.config.action_prior == "normal"
+        log_prior = standard_normal_log_prob(action) if is_normal else tf.zeros(action.shape[:-1])
+        if self.teacher:
+            mean, log_std = (tf.broadcast_to(each, action.shape) for each in self.teacher.gaussian(obs))
+            own = action_log_prob(tf.clip_by_value(action, -0.99, 0.99), mean, log_std, self.teacher.choices)
+            log_prior += self.setup.dynamics.caution * self.soft.alpha.value * own
+        return log_prior
+
+    def _priced(self, batch: Minibatch, cost_price: Tensor) -> Tensor:
+        return batch.reward - cost_price * self.setup.dynamics.as_share(batch.cost) if self._has_limit else batch.reward
+
+    def imitate(self, batch: Minibatch) -> None:
+        self.soft.imitate(batch)
+        for copy in filter(None, (self.average, self.teacher)):
+            polyak(copy.network, self.policy.network, 1.0)
 
     def discount(self) -> Tensor:
         """To a far-sighted beginner, standing still looks better than learning to walk."""
@@ -197,4 +255,5 @@ class Lookahead:
 
     def saved(self) -> dict[str, Any]:
         own = {"average_actor": self.average.network, "value_scale": self.value_scale}
-        return self.soft.saved() | self.critics.saved() | own
+        own |= {"teacher": self.teacher.network} if self.teacher else {}
+        return self.soft.saved() | self.critics.saved() | own | ({"cost_price": self.price} if self._has_limit else {})

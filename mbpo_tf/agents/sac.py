@@ -11,13 +11,18 @@ from mbpo_tf.agents.blocks import Critics, GaussianPolicy
 from mbpo_tf.agents.interface import Bonus, Metrics, Minibatch
 from mbpo_tf.agents.setup import AgentSetup
 from mbpo_tf.config.algorithm_sections import ExploreConfig
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.nn.backend import Tensor, tf
 from mbpo_tf.nn.distributions import Noise, standard_normal_log_prob, tanh_gaussian
 from mbpo_tf.nn.losses import same_shape
-from mbpo_tf.nn.optimizer import Multiplier
+from mbpo_tf.nn.optimizer import Multiplier, Optimizer
 from mbpo_tf.policies.actors import CANDIDATES, Actor, GuidedActor, TanhGaussianActor
 
 _PLAIN = ExploreConfig()
+# Of the most that a discrete choice can have. Discrete SAC's usual 0.98 keeps a policy nearly random.
+CHOICE_ENTROPY_SHARE = 0.3
+BARRIER = 0.1
+CLONING_RATE = 1e-3
 
 
 def soft_value(target_q: Tensor, log_prob: Tensor, alpha: Tensor) -> Tensor:
@@ -38,13 +43,22 @@ def actor_loss(log_prob: Tensor, q: Tensor, log_prior: Tensor, alpha: Tensor) ->
     return tf.reduce_mean(alpha * log_prob - q - log_prior)
 
 
+def choice_loss(log_chances: Tensor, q: Tensor, alpha: Tensor) -> Tensor:
+    """J_π of discrete choices, summed exactly over their K options. Both [B, K] (Christodoulou 2019, equation 12)."""
+    same_shape(log_chances, q)
+    advantage = tf.stop_gradient(q - q[:, :1])  # which changes no gradient, and spares float32
+    expected = tf.reduce_sum(tf.exp(log_chances) * (alpha * log_chances - advantage), axis=-1)
+    # The softmax's gradient vanishes as it saturates, and a log barrier keeps it alive (Agarwal et al. 2021).
+    return tf.reduce_mean(expected - BARRIER * alpha * tf.reduce_mean(log_chances, axis=-1))
+
+
 def temperature_loss(log_alpha: Tensor, log_prob: Tensor, target_entropy: float) -> Tensor:
     """J(α) = −log α · mean(log π + target entropy) (equation 18, with log α in place of α)."""
     return -log_alpha * tf.stop_gradient(tf.reduce_mean(log_prob) + target_entropy)
 
 
 class SAC:
-    compiled = True
+    compiled = takes_choices = True
 
     def __init__(self, setup: AgentSetup, explore: ExploreConfig) -> None:
         self.setup = setup
@@ -68,11 +82,14 @@ class SAC:
 
         with soft.optimizer.tape() as tape:
             mean, log_std = self.policy.gaussian(obs)
-            action, log_prob = tanh_gaussian(mean, log_std, draw)
+            action, log_prob = tanh_gaussian(mean, log_std, draw, self.policy.choices)
             q = soft.q(obs, action, noise)
             is_normal = self.setup.config.action_prior == "normal"
             log_prior = standard_normal_log_prob(action) if is_normal else tf.zeros_like(q)
             loss = actor_loss(log_prob, q, log_prior, alpha)
+            if self.policy.choices:
+                each_q = tf.transpose(soft.q(obs, self.policy.options(action), noise))
+                loss += choice_loss(self.policy.log_chances(obs), each_q, alpha)
         gradient_norm = soft.optimizer.step(tape, loss)
 
         soft.update_alpha(log_prob)
@@ -83,6 +100,9 @@ class SAC:
             "policy_std": tf.reduce_mean(tf.exp(log_std)),
             "actor_grad_norm": gradient_norm,
         }
+
+    def imitate(self, batch: Minibatch) -> None:
+        self.soft.imitate(batch)
 
     def actor(self) -> TanhGaussianActor:
         return self.policy.actor()
@@ -112,7 +132,22 @@ class SoftActor:
         cap = config.max_alpha or math.inf
         rate = config.alpha_lr if config.learn_alpha else None
         self.alpha = Multiplier(min(config.alpha, cap), rate, (-math.inf, math.log(cap)))
-        self.target_entropy = -setup.act_dim if config.target_entropy == "auto" else config.target_entropy
+        sizes = [stop - start for start, stop in setup.choices]
+        self.continuous_dim = setup.act_dim - sum(sizes)
+        usual = CHOICE_ENTROPY_SHARE * sum(map(math.log, sizes)) - self.continuous_dim
+        self.target_entropy = usual if config.target_entropy == "auto" else config.target_entropy
+        self._cloning = Optimizer(policy.network.variables, CLONING_RATE) if setup.starts_as_copy else None
+        if sizes and explore != _PLAIN:
+            raise InputError("The explore keys search among continuous actions, and these are discrete. Drop them.")
+
+    def imitate(self, batch: Minibatch) -> None:
+        """Maximum likelihood, weighted by σ so that the means are fitted evenly (β-NLL, Seitzer et al. 2022)."""
+        assert self._cloning
+        with self._cloning.tape() as tape:
+            action = tf.clip_by_value(batch.action, -0.99, 0.99)  # a bound lies infinitely far out before squashing
+            spread = tf.stop_gradient(tf.exp(tf.reduce_mean(self._policy.gaussian(batch.obs)[1], axis=-1)))
+            loss = -tf.reduce_mean(spread / tf.reduce_mean(spread) * self._policy.log_prob(batch.obs, action))
+        self._cloning.step(tape, loss)
 
     def next_value(self, next_obs: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         """V(s′) [B] for the critics' target, and the target critics' Q that it came from."""

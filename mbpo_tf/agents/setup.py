@@ -11,8 +11,11 @@ from mbpo_tf.buffers import split_extras
 from mbpo_tf.config.agent_section import AgentConfig
 from mbpo_tf.config.algorithm_sections import OptimizerConfig
 from mbpo_tf.config.schedule import UpdateSchedule
+from mbpo_tf.core.choices import is_choice
 from mbpo_tf.core.seeding import Stream, generator
 from mbpo_tf.core.transitions import STANDARDISED_LIMIT, Layout
+from mbpo_tf.envs.history import action_change
+from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.nn.backend import Tensor, keras, tf
 from mbpo_tf.nn.distributions import Noise
 from mbpo_tf.nn.layers import MLP, Standardizer
@@ -26,6 +29,8 @@ class AgentSetup:
         config: The config's `agent` section, with `hidden`, `discount`, `tau` and so on.
         obs_dim: S, the number of observations.
         act_dim: A, the number of actions.
+        choices: The start and stop of each one-hot group among them, if some are discrete.
+        starts_as_copy: Whether the agent's `imitate` will be called before its first update.
         seed: The run's seed.
         rng: The generator for first weights. Draws in updates must come from `noise`, or from a generator that is
             seeded with `seed` and a saved counter, if the run is to resume exactly.
@@ -42,16 +47,19 @@ class AgentSetup:
         self,
         config: AgentConfig,
         optimizer: OptimizerConfig,
-        layout: Layout,
+        spaces: Spaces,
         seed: int,
         *,
         offline_updates: int,
         real_per_batch: int | None,
         returns: np.ndarray | None,
         dynamics: Any,
+        starts_as_copy: bool = False,
+        action_change_cost: float = 0,
     ) -> None:
         self.config = config
-        self.obs_dim, self.act_dim = layout.obs_dim, layout.act_dim
+        self.obs_dim, self.act_dim, self.choices = spaces.obs_dim, spaces.act_dim, spaces.choices
+        self.starts_as_copy = starts_as_copy
         self.seed = seed
         self.rng = generator(seed, Stream.AGENT_WEIGHTS)
         self.offline_updates = offline_updates
@@ -59,9 +67,10 @@ class AgentSetup:
         self.returns = returns
         self.dynamics = dynamics
         limit = STANDARDISED_LIMIT if config.normalize_observations else None
-        self.standardise = Standardizer("inputs", layout.obs_dim, limit)
+        self.standardise = Standardizer("inputs", self.obs_dim, limit, is_choice(spaces.observed_choices, self.obs_dim))
         self._optimizer = optimizer
-        self._layout = layout
+        self._layout = Layout(self.obs_dim, self.act_dim)
+        self._change_cost, self._frame_dim = action_change_cost, spaces.frame_dim
 
     def network(self, name: str, sizes: Sequence[int], **options: Any) -> MLP:
         """A new `MLP` with these layer sizes, inputs and outputs included. Its weights follow the run's seed."""
@@ -90,10 +99,14 @@ class AgentSetup:
         """Normal draws that are the same at every call, which make a sampling policy deterministic."""
         return generator(self.seed, Stream.NOISE_TABLE).standard_normal(shape, np.float32)
 
-    def minibatch(self, packed: Tensor, real: Tensor | None = None) -> Minibatch:
+    def minibatch(self, packed: Tensor, real: Tensor | None = None, as_arrays: bool = False) -> Minibatch:
         """Transitions [..., width], as a replay buffer holds them, in the form that an update gets."""
         packed, layout = tf.reshape(packed, (-1, packed.shape[-1])), self._layout
         raw, extras = layout.split(packed), split_extras(layout, packed) if packed.shape[-1] > layout.width else None
         obs, next_obs = self.standardise(raw.obs), self.standardise(raw.next_obs)
         real = None if real is None else layout.split(real)
-        return Minibatch(obs, raw.action, raw.reward, next_obs, raw.terminal, raw.obs, extras, real)
+        reward = raw.reward
+        if self._change_cost:
+            reward -= self._change_cost * action_change(raw.obs, raw.action, self._frame_dim, keras.ops)
+        batch = Minibatch(obs, raw.action, reward, next_obs, raw.terminal, raw.obs, extras, real, raw.cost)
+        return tf.nest.map_structure(lambda x: None if x is None else np.asarray(x), batch) if as_arrays else batch

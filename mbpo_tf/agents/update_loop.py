@@ -71,9 +71,7 @@ class UpdateLoop:
 
     def _run_step(self, step: _Step, critic_batches: Tensor, actor_batch: Tensor, real_batch: Tensor) -> Metrics:
         packed = critic_batches if step.trains_critics else critic_batches[0] if actor_batch is None else actor_batch
-        batch = self._setup.minibatch(packed, real_batch)
-        if not self._takes_tensors:
-            batch = tf.nest.map_structure(lambda x: None if x is None else x.numpy(), batch)
+        batch = self._setup.minibatch(packed, real_batch, as_arrays=not self._takes_tensors)
         return self._checked(step, step.call(batch))
 
     def _checked(self, step: _Step, metrics: Any) -> Metrics:
@@ -104,7 +102,7 @@ class UpdateLoop:
     def _run_compiled(self, runs: np.ndarray, *batches: np.ndarray | None) -> dict[str, np.ndarray]:
         sizes = len(runs), self._setup.dynamics and self._setup.dynamics.structure
         if sizes not in self._compiled:
-            self._compiled[sizes] = compiled(self._traced_loop, jit=True)
+            self._compiled = {sizes: compiled(self._traced_loop, jit=True)}
         log = self._compiled[sizes](runs, *batches)
         if not np.isfinite(log).all():
             # Name the metric that went bad first, since the others follow from it.

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -24,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 # Of `eval.episodes`, for each of the two policies that are compared at the end.
 FRESH_FACTOR = 2
+# In typical rewards for the largest cost. At that price, the agent cares for nothing else.
+HOPELESS_PRICE = 90
 
 
 @dataclass
@@ -38,8 +41,35 @@ class Evaluation:
 def _scores(learner: Learner, actor: Actor, episodes: int, starts: Starts, cancelled: Callable[[], bool]) -> Metrics:
     """Empty without a task, or if cancelled."""
     config, task = learner.config, learner.plan.eval_task
-    rules: State = {"max_steps": config.eval.max_steps, "objective": learner.plan.rules.objective}
+    rules: State = {
+        "max_steps": config.eval.max_steps,
+        "objective": learner.plan.rules.objective,
+        "cost": learner.plan.rules.cost,
+    }
     return (task and evaluate(task, actor, episodes, cancelled, seed=config.seed, starts=starts, **rules)) or {}
+
+
+@dataclass
+class LimitWarning:
+    """Says so when a run ends over its `cost_limit`, or cannot get under it at any price."""
+
+    folder: RunFolder
+    has_warned: bool = False
+
+    def on_epoch_end(self, learner: Learner, metrics: Metrics) -> None:
+        limit, cost = learner.config.cost_limit, metrics.get("eval/cost_mean", metrics.get("train/cost_mean"))
+        if limit is None or cost is None:
+            return
+        self.folder.update_record(within_cost_limit=cost <= limit)
+        is_hopeless = metrics.get("agent/cost_price", 0) > HOPELESS_PRICE
+        is_last = learner.is_stopped or learner.position == learner.config.length
+        if cost > limit and (is_last or (is_hopeless and not self.has_warned)):
+            self.has_warned = True
+            reason = "No policy that was found keeps to it, whatever reward it gives up" if is_hopeless else "Train on"
+            logger.warning(
+                f"The cost limit is not met: at {learner.where} an episode costs {cost:.3g}, and cost_limit={limit:g}. "
+                f"{reason}{', so the limit may be out of reach' if is_hopeless else ', or raise the limit'}."
+            )
 
 
 @dataclass
@@ -67,10 +97,8 @@ class ModelReturn:
 
 def _model_return(learner: Learner, task: Task) -> float:
     """From the starts of the real evaluation."""
-    from mbpo_tf.dynamics.numpy_model import in_numpy
-
     assert learner.model
-    config, actor, model = learner.config, learner.agent.actor(), in_numpy(learner.model.env)
+    config, actor, model = learner.config, learner.agent.actor(), learner.model.env
     seeds = [Starts.USUAL.seed(config.seed, n) for n in range(config.eval.episodes)]
     obs, total = np.array([task.reset(seed) for seed in seeds]), 0.0
     rng = generator(config.seed, Stream.MODEL_SCORE, learner.position)
@@ -104,10 +132,12 @@ class BestPolicy:
             read_policy(folder.candidate_policy) if folder.candidate_policy.exists() else (best, 0, {})
         )
         end = position_of(clock) if learner.is_stopped else config.length
-        if score >= chosen.get("best_return", score):
+        if _is_within_limit(learner, metrics.get("eval/cost_mean")) and score >= chosen.get("best_return", score):
             choice = {"best_return": score, "chosen_under_seed": config.seed}
             save_policy(folder.candidate_policy, best, task, clock | choice)
-        elif learner.position == end and not config.env.physical:  # a machine moves only as often as it was asked to
+        elif (
+            chosen and learner.position == end and not config.env.physical
+        ):  # a machine moves only as often as it was asked to
             steps_before = sum(each.steps for each in learner.plan.tasks)
             earlier, last = (self._fresh_return(learner, actor) for actor in (candidate, best))
             metrics["all_env_steps"] += sum(each.steps for each in learner.plan.tasks) - steps_before
@@ -119,7 +149,15 @@ class BestPolicy:
         """NaN after a stop. The other callbacks have had this epoch, so it must not be left for a resume to repeat."""
         episodes = FRESH_FACTOR * learner.config.eval.episodes
         scores = _scores(learner, actor, episodes, Starts.FRESH, lambda: bool(self.stop.reason))
-        return scores.get("return_mean", math.nan)
+        return (
+            scores.get("return_mean", math.nan)
+            if _is_within_limit(learner, scores.get("cost_mean"))
+            else -sys.float_info.max
+        )
+
+
+def _is_within_limit(learner: Learner, cost: float | None) -> bool:
+    return learner.config.cost_limit is None or (cost or 0) <= learner.config.cost_limit
 
 
 @dataclass

@@ -10,7 +10,6 @@ from numbers import Real
 
 import gtimer
 
-from mbpo_tf import saving
 from mbpo_tf.config.loading import dotted_values
 from mbpo_tf.config.schedule import is_logged
 from mbpo_tf.config.schema import Config
@@ -19,9 +18,10 @@ from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Transition
 from mbpo_tf.envs.task import Task
 from mbpo_tf.learner import Learner
-from mbpo_tf.plan import Plan
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.metrics import Metrics, MetricsLog, as_metrics, position_of, prefixed, read_metrics
+from mbpo_tf.wiring import saving
+from mbpo_tf.wiring.plan import Plan
 
 PHASES = ("collect", "model_fit", "rollouts", "updates", "evaluation", "checkpoint")
 logger = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from mbpo_tf.envs.collector import collect
 from mbpo_tf.envs.rules import audit
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
-from mbpo_tf.plan import Plan, make_plan
+from mbpo_tf.wiring.plan import Plan, make_plan
 
 MOST_LINES = 60
 WIDE_SCALE_RATIO = 1000

@@ -27,7 +27,7 @@ class _PlanningActor:
         self.reset = planner.reset
         self._planner, self._spaces = planner, spaces
 
-    def act(self, obs: np.ndarray) -> np.ndarray:
+    def act(self, obs: np.ndarray, rng: None = None) -> np.ndarray:
         return self._spaces.from_env_action(self._planner.act(obs))
 
 
@@ -52,6 +52,7 @@ def score_planner(
     else:
         model, task = _alone(path, env_id, trust)
         clock = {"env_steps": model.saved().env_steps or 0, "offline_updates": 0}
+    assert model  # or find_model would have refused
     planner = Planner(model, agent=learner, seed=seed, **search)
     policy = (_PlanningActor(planner, model.spaces), task, clock)
     score = score_policy(source, env_id, episodes, seed, max_steps, video, policy, trust)

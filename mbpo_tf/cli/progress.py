@@ -15,11 +15,11 @@ from mbpo_tf.config.schedule import describe_position
 from mbpo_tf.core.errors import readable
 from mbpo_tf.core.transitions import Episode
 from mbpo_tf.learner import Learner
-from mbpo_tf.plan import Plan
 from mbpo_tf.policies.policy import read_policy
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.metrics import Metrics, position_of, read_metrics
 from mbpo_tf.runs.resources import gigabytes
+from mbpo_tf.wiring.plan import Plan
 
 # Off a terminal, where there is no bar, a long fit gets a line this often.
 FIT_LINE_SECONDS = 5

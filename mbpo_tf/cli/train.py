@@ -6,8 +6,9 @@ from typing import Any
 from typer import Argument, Context
 
 from mbpo_tf.cli.arguments import MAX_TIME, THREADS, TRUST, given, switch, text, whole
+from mbpo_tf.config.algorithms import ALGORITHMS
 from mbpo_tf.config.loading import config_text, dotted_overrides, load_config
-from mbpo_tf.config.presets import PRESETS, algorithm_names
+from mbpo_tf.config.presets import PRESETS
 from mbpo_tf.config.schema import Config
 from mbpo_tf.core.errors import InputError
 
@@ -18,7 +19,7 @@ def main(
     context: Context,
     overrides: list[str] = Argument([], metavar="key.path=value", help="any config key", show_default=False),
     env: str | None = text("ID", "the task, such as Hopper-v4 or my_module:MyTask-v0"),
-    algo: str | None = text("NAME", f"{', '.join(algorithm_names())} (default: mbpo)"),
+    algo: str | None = text("NAME", f"{', '.join(ALGORITHMS)} (default: mbpo)"),
     preset: str | None = text("NAME", f"{', '.join(PRESETS)} (default: lookahead for mbpo, else fast)"),
     config: str | None = text("FILE", "a YAML file of config keys, such as an earlier run's config.yaml"),
     seed: int | None = whole("(default: 0)", least=0),
@@ -66,7 +67,7 @@ def main(
     # Only now, so that help and mistakes answer at once.
     from mbpo_tf.api import execute
     from mbpo_tf.cli.progress import Display
-    from mbpo_tf.opening import new_run, old_run
+    from mbpo_tf.wiring.opening import new_run, old_run
 
     opening = new_run(resolved) if resume is None else old_run(resume, changes, trust=trust)
     with closing(Display()) as display:
@@ -87,8 +88,8 @@ def _changes_on_resuming(flags: dict[str, Any], overrides: list[str]) -> dict[st
 
 def _check_task(config: Config) -> None:
     """Ahead of the other imports, for a quick answer; and --print-config must not pass a misspelt task."""
-    from mbpo_tf.agents.algorithms import check_algorithm
     from mbpo_tf.envs.making import make_env, registered_name
+    from mbpo_tf.wiring.checks import check_algorithm
 
     check_algorithm(config)
     if config.env.id is not None and config.env.is_single:

@@ -6,17 +6,16 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from mbpo_tf.config.algorithms import ALGORITHMS, is_read
 from mbpo_tf.config.keys import SECTIONS, BadKey, merged, validated
 from mbpo_tf.config.migrations import upgraded
 from mbpo_tf.config.presets import (
     PRESETS,
-    algorithm_names,
     default_preset,
     implied_by_env,
-    implied_by_model,
+    implied_by_start,
     preset_layers,
 )
-from mbpo_tf.config.readers import is_read
 from mbpo_tf.config.schema import Config
 from mbpo_tf.config.yaml_text import dump_yaml, key_lines, parse_yaml, read_yaml
 from mbpo_tf.core.errors import InputError, did_you_mean
@@ -109,7 +108,7 @@ def _is_of_a_run(file: Path) -> bool:
 
 def _recipe(chosen: Mapping[str, Any]) -> dict[str, Any]:
     """What the preset sets, given the user's choices."""
-    algo = _choice("algo", chosen.get("algo", "mbpo"), algorithm_names())
+    algo = _choice("algo", chosen.get("algo", "mbpo"), list(ALGORITHMS))
     preset = _choice("preset", chosen.get("preset", default_preset(algo)), PRESETS)
     if algo in ("sac", "redq") and chosen.get("steps") == 0 and chosen.get("model.freeze"):
         raise InputError(f"{algo} uses no model, so it cannot learn inside one. Use --algo mbpo with --in-model.")
@@ -118,7 +117,8 @@ def _recipe(chosen: Mapping[str, Any]) -> dict[str, Any]:
     return merged(
         {"preset": preset},
         *preset_layers(preset, algo, env_id, online=chosen.get("cql.online") is True),
-        implied_by_model(preset, algo, chosen),
+        implied_by_start(preset, algo, chosen),
+        {"env.history": 2} if chosen.get("env.action_change_cost") else {},  # which holds the last action
         implied_by_env(env_id, env.physical, env.is_single),
     )
 

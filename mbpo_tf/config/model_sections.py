@@ -87,8 +87,8 @@ class ModelConfig(Section):
     `imported.predict_delta`, and `imported.normalize` (`false` if mbrl-lib used no input normaliser).
     `null` takes it from the files beside the model, or else assumes it and says so."""
     cls: str | None = None
-    """Your own model in place of the ensemble, as `my_module:Name`. Of the keys above, it follows `train_freq` and
-    `fit_every`."""
+    """Your own model in place of the ensemble, as `my_module:Name`. It ignores the keys of the ensemble's
+    sizes and training."""
     kwargs: Kwargs = Field(default_factory=dict)
     """Passed to that class."""
 

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from mbpo_tf.config.algorithms import ALGORITHMS
 from mbpo_tf.config.yaml_text import read_yaml
 
 PRESETS = ("lookahead", "fast", "paper", "debug")
@@ -26,14 +27,6 @@ def _shipped(name: str) -> dict[str, Any]:
     return read_yaml(_files()[name])
 
 
-def _names(folder: str) -> list[str]:
-    return sorted(path.stem for path in _files().values() if path.parent.name == folder)
-
-
-def algorithm_names() -> list[str]:
-    return [*_names("algos"), *_names("offline")]
-
-
 def default_preset(algo: str) -> str:
     return "lookahead" if algo == "mbpo" else "fast"
 
@@ -42,13 +35,13 @@ def recipe_name(preset: str, algo: str) -> str:
     """The preset whose values really run. `sac` and `redq` stay the standard algorithms, as baselines must."""
     if algo == "mbpo" or preset in ("paper", "debug"):
         return preset
-    return "paper" if algo in _names("algos") else "fast"
+    return "fast" if ALGORITHMS[algo].needs_data else "paper"
 
 
 def preset_layers(preset: str, algo: str, env_id: str | None, online: bool = False) -> list[dict[str, Any]]:
     """The layers of a preset, earliest first. `fast` and `debug` are changes to `paper`."""
     preset, task = recipe_name(preset, algo), re.sub(r"-v\d+$", "", env_id or "")
-    if algo in _names("offline"):
+    if ALGORITHMS[algo].needs_data:
         return _offline_layers(preset, algo, task, online)
     names = [preset] if preset == "lookahead" else dict.fromkeys(("paper", preset))
     parts = [*(part for name in names for part in (name, f"{name}/{task}")), f"algos/{algo}"]
@@ -68,19 +61,23 @@ def implied_by_env(env_id: str, is_physical: bool, is_single: bool) -> dict[str,
     return implied
 
 
-def implied_by_model(preset: str, algo: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """Under `lookahead`, a loaded model gives a head start. So does any, if there are to be no real steps."""
+def implied_by_start(preset: str, algo: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Under `lookahead`, a run starts from the model, the log or the controller that it is given, and keeps to what
+    its model knows. Any preset learns inside a loaded model if there are to be no real steps."""
     has_fixed_share = chosen.get("rollout.real_ratio") not in (1, "auto")
     is_head_start = recipe_name(preset, algo) == "lookahead" and has_fixed_share
+    has_controller = ":" in str(chosen.get("warmup_policy"))
+    if is_head_start and chosen.get("dataset.path") is not None:
+        return _shipped("head_start") | ({} if chosen.get("warmup_policy") else {"warmup_steps": 0})
     if chosen.get("model.load") is None or not (is_head_start or (algo, chosen.get("steps")) == ("mbpo", 0)):
-        return {}
+        return {"rollout.penalty": "auto"} if is_head_start and has_controller else {}
     # The automatic ratio of `fast` follows the error on new real steps, so it needs some.
     return _shipped("head_start") | ({} if is_head_start else {"rollout.real_ratio": 0.05})
 
 
 def _offline_layers(preset: str, algo: str, task: str, online: bool) -> list[dict[str, Any]]:
     """Each part is read from the file that all offline algorithms share, and then from the algorithm's own."""
-    files = [_shipped("offline"), _shipped(f"offline/{algo}")]
+    files = [_shipped(name) for name in ("offline", f"offline/{algo}") if name in _files()]
     presets = dict.fromkeys(("paper", preset))
     parts = [part for name in presets for part in (name, f"{name} {task}")]
     parts += [f"{name} online" for name in presets if online]

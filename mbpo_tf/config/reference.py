@@ -4,10 +4,9 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from mbpo_tf.config.algorithms import ALGORITHMS, READERS
 from mbpo_tf.config.keys import SECTIONS
 from mbpo_tf.config.loading import load_config
-from mbpo_tf.config.presets import algorithm_names
-from mbpo_tf.config.readers import READERS
 from mbpo_tf.config.schema import Config
 from mbpo_tf.config.values import Section
 from mbpo_tf.config.yaml_text import MAX_FILE_BYTES, MAX_VALUES
@@ -15,7 +14,8 @@ from mbpo_tf.config.yaml_text import MAX_FILE_BYTES, MAX_VALUES
 COMMON_KEYS = (
     *("env.id", "env.kwargs", "algo", "preset", "steps", "seed", "out", "threads", "device"),
     *("warmup_steps", "epoch_length", "eval.episodes", "dataset.path", "offline_updates"),
-    *("env.wrappers", "env.termination", "env.objective", "env.history", "env.physical", "cost_limit"),
+    *("env.wrappers", "env.termination", "env.objective", "env.history", "env.physical"),
+    *("warmup_policy", "cost_limit"),
     *("agent.critic_utd", "agent.hidden", "agent.discount", "agent.lookahead"),
     *("rollout.schedule", "rollout.real_ratio"),
 )
@@ -78,7 +78,7 @@ def _rows(name: str, section: type[Section]) -> dict[str, str]:
 def _readers(name: str) -> str:
     if name not in READERS:
         return ""
-    others = [algo for algo in algorithm_names() if algo not in READERS[name]]
+    others = [algo for algo in list(ALGORITHMS) if algo not in READERS[name]]
     if not others:
         return "For all."
     if len(others) <= 2:

@@ -17,9 +17,9 @@ from mbpo_tf.config.algorithm_sections import (
     QlCvaeConfig,
     VaeConfig,
 )
+from mbpo_tf.config.algorithms import is_read
 from mbpo_tf.config.dataset_section import DatasetConfig
 from mbpo_tf.config.model_sections import ModelConfig, RolloutConfig
-from mbpo_tf.config.readers import is_read
 from mbpo_tf.config.values import (
     Count,
     CountOrZero,
@@ -64,6 +64,10 @@ class EnvConfig(Section):
     """A goal of your own, as `my_module:fn`. It replaces the task's reward, in stored transitions too."""
     cost: str | None = None
     """What a step costs beside its reward, as `my_module:fn`. `null`: the task's `info["cost"]`, if it has one."""
+    action_change_cost: NonNegative = 0
+    """The reward lost for moving an action across its whole range in one step. Reported returns stay the task's."""
+    exogenous: Annotated[tuple[int | str, ...], Listed] = ()
+    """The observations that no action affects, such as setpoints and weather, by index or by name."""
     audit: bool = True
     """Give up a rule that clearly disagrees with the real steps, and refuse wrappers with running statistics."""
     observations: Literal["all", "positions_velocities"] = "all"
@@ -84,6 +88,15 @@ class EnvConfig(Section):
     @property
     def is_single(self) -> bool:
         return self.single_instance or self.physical
+
+
+class ExplorationConfig(Section):
+    """How real steps explore."""
+
+    cls: str | None = None
+    """Your own exploration rule, as `my_module:Name`."""
+    kwargs: Kwargs = Field(default_factory=dict)
+    """Passed to that class."""
 
 
 class EvalConfig(Section):
@@ -132,7 +145,10 @@ class Config(Section):
     warmup_steps: CountOrZero = 5000
     """Real steps before any learning."""
     warmup_policy: Annotated[str, Field(pattern=r"^(uniform|pink|.+:.+)$")] | None = None
-    """`uniform` or smooth `pink` noise, or a controller `my_module:fn`. `null`: uniform, or a pretrained policy."""
+    """`uniform` or smooth `pink` noise, or [a controller](control.md) to start from.
+    `null`: uniform, or a pretrained policy."""
+    cost_limit: NonNegative | None = None
+    """The most that an episode may [cost](control.md), on average. `null`: costs are only logged."""
     learning: Literal["inline", "between_episodes", "background"] = "inline"
     """When to fit and update: after each step, after each episode, or on another thread, which does not repeat."""
     warmup_episode_steps: Count | None = None
@@ -142,8 +158,6 @@ class Config(Section):
     episodes so far have terminated. It hides whatever comes late in a poor episode. `null`: no cut."""
     epoch_length: Count = 1000
     """Real steps, or offline updates, per epoch. An epoch ends with an evaluation, a log row and a checkpoint."""
-    cost_limit: NonNegative | None = None
-    """The most that an episode may cost, on average. `null`: costs are only logged."""
     real_pool_size: Count = 1_000_000
     """The replay buffer keeps this many of the newest transitions, and as many more as a dataset brought."""
     threads: Annotated[int, whole(1, 1024), Numeric] | None = None
@@ -162,6 +176,7 @@ class Config(Section):
     agent: AgentConfig = AgentConfig()
     model: ModelConfig = ModelConfig()
     rollout: RolloutConfig = RolloutConfig()
+    exploration: ExplorationConfig = ExplorationConfig()
     log: LogConfig = LogConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     explore: ExploreConfig = ExploreConfig()
@@ -186,6 +201,16 @@ class Config(Section):
     def starts_in_model(self) -> bool:
         """Whether the offline updates have a loaded model's own transitions, in place of a dataset."""
         return bool(self.offline_updates) and self.dataset.path is None and self.uses_model
+
+    @property
+    def has_controller(self) -> bool:
+        return ":" in (self.warmup_policy or "")
+
+    @property
+    def starts_as_copy(self) -> bool:
+        """Whether the policy begins by cloning a controller, or the log of one."""
+        has_log = bool(self.offline_updates) and self.dataset.path is not None and self.looks_ahead
+        return (has_log or (self.has_controller and not self.offline_updates)) and not self.agent.load
 
     @property
     def measures_on_task(self) -> bool:
@@ -224,6 +249,13 @@ class Config(Section):
                 "With one instance of the environment, an evaluation or a diagnostic would break into an episode. "
                 "Set learning=between_episodes, or eval.episodes=0 log.q_bias_every=null log.trajectory_every=null."
             )
+        if self.cost_limit is not None and not self.looks_ahead:
+            raise ValueError(
+                "cost_limit is kept by looking ahead in a model, which this run does not. "
+                "Use --algo mbpo with its default preset, or drop cost_limit."
+            )
+        if self.env.action_change_cost and self.env.history < 2:
+            raise ValueError("env.action_change_cost needs the last action, so env.history must be at least 2.")
         needs_rows = self.uses_model or self.agent.normalize_observations
         if needs_rows and self.dataset.path is None and not self.offline_updates:
             for key in ("warmup_steps", "real_pool_size"):

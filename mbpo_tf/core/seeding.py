@@ -45,6 +45,8 @@ class Stream(IntEnum):
     CALIBRATION_WEIGHTS = 40
     CALIBRATION_BATCH = 41
     CORRECTION_WEIGHTS = 42
+    OWN_ACTION = 43
+    CLONING = 44
 
 
 def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:

@@ -50,6 +50,8 @@ class Transitions:
     """bool [N]"""
     timeouts: np.ndarray
     """bool [N]"""
+    costs: np.ndarray
+    """[N]"""
 
     def __len__(self) -> int:
         return len(self.rewards)

@@ -7,10 +7,9 @@ from typing import Self
 import numpy as np
 
 from mbpo_tf.buffers import FACTS
-from mbpo_tf.config.readers import is_read
+from mbpo_tf.config.algorithms import is_read
 from mbpo_tf.config.schema import Config, EnvConfig
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.core.parts import resolve
 from mbpo_tf.core.seeding import Stream, generator
 from mbpo_tf.core.storage import ArchiveFormat
 from mbpo_tf.core.transitions import Layout
@@ -18,7 +17,7 @@ from mbpo_tf.datasets.dataset import Dataset, pool_rows
 from mbpo_tf.datasets.fields import first_non_finite
 from mbpo_tf.datasets.loading import Source, read_dataset, source_name, spaces_of, warn_of_notes
 from mbpo_tf.envs.history import stack_transitions
-from mbpo_tf.envs.rules import choose_objective, choose_reward, function_rule, relabelled
+from mbpo_tf.envs.rules import choose_cost, choose_objective, choose_reward, relabelled
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
 from mbpo_tf.runs.migrations import upgrade_training_data
@@ -110,16 +109,7 @@ def labelled_rows(dataset: Dataset, spaces: Spaces, env: EnvConfig, source: str)
             f"{source} has no rewards. Give them by a function of yours, as env.objective=my_module:fn, "
             "or name their column in dataset.columns.reward."
         )
-    rows = relabelled(rows, layout, objective)
-    if env.cost:
-        real, cost = (
-            layout.split(rows),
-            function_rule(f"env.cost={env.cost}", resolve(env.cost, "env.cost"), spaces, float),
-        )
-        real.cost[:] = cost(real.obs, real.action, real.next_obs)
-        if not np.isfinite(real.cost).all():
-            raise InputError("env.cost gave a cost that is not finite for a real transition. Correct it.")
-    return rows
+    return relabelled(rows, layout, objective, choose_cost(env.cost, spaces))
 
 
 def _facts(config: Config, source: str, dataset: Dataset, actions: np.ndarray) -> np.ndarray:

@@ -10,13 +10,13 @@ import numpy as np
 
 from mbpo_tf.core.storage import save_figure
 from mbpo_tf.core.transitions import Batch
-from mbpo_tf.dynamics.model_env import ModelEnv
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
 from mbpo_tf.policies.actors import Actor
 
 if TYPE_CHECKING:
-    from mbpo_tf.dynamics.ensemble import Ensemble
+    from mbpo_tf.dynamics.model import Model
+    from mbpo_tf.dynamics.ruled_model import RuledModel
 
 
 COVERAGE_LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -25,11 +25,9 @@ DIVERGED = 1e30  # stands for an error that is not finite, which JSON cannot hol
 MOST_PANELS = 48
 
 
-def assess(ensemble: "Ensemble", real: Batch, horizon: int, names: Sequence[str] = ()) -> dict[str, Any]:
+def assess(model: "Model", real: Batch, horizon: int, names: Sequence[str] = ()) -> dict[str, Any]:
     """On consecutive real rows. The prediction is the mean of the elites, and the spread that of their mixture."""
-    means, stds = np.stack([ensemble.predict(elite, real.obs, real.action) for elite in ensemble.elites], axis=1)
-    count = ensemble.target_count
-    means, stds = means[..., :count], stds[..., :count]
+    (means, stds), count = model.gaussians(model.elites, real.obs, real.action), model.target_count
     errors = means.mean(axis=0) - np.column_stack([real.reward, real.next_obs])[:, :count]
     spread = np.sqrt(np.square(stds).mean(axis=0) + means.var(axis=0))
     target_stds = np.sqrt(real.target_variances()[:count])
@@ -44,19 +42,19 @@ def assess(ensemble: "Ensemble", real: Batch, horizon: int, names: Sequence[str]
         }
         for name, rmse, std, moves, sigma in zip(names, _rms(errors), target_stds, moving, _rms(spread), strict=True)
     ]
-    scores = (abs(errors) / spread)[:, moving if moving.any() else slice(None)]
+    scores = (abs(errors) / np.maximum(spread, 1e-30))[:, moving if moving.any() else slice(None)]
     calibration = [
         {"expected": level, "observed": float((scores <= NormalDist().inv_cdf((1 + level) / 2)).mean())}
         for level in COVERAGE_LEVELS
     ]
-    return {"targets": targets, "horizon": _horizon_errors(ensemble, real, horizon), "calibration": calibration}
+    return {"targets": targets, "horizon": _horizon_errors(model, real, horizon), "calibration": calibration}
 
 
 def _rms(values: np.ndarray, axis: int = 0) -> np.ndarray:
     return np.sqrt(np.square(values, dtype=np.float64).mean(axis=axis))
 
 
-def _horizon_errors(ensemble: "Ensemble", real: Batch, horizon: int) -> list[dict[str, float]]:
+def _horizon_errors(model: "Model", real: Batch, horizon: int) -> list[dict[str, float]]:
     """The model follows the real actions uncorrected. Errors are RMS over observations, in units of their stds."""
     scale = real.next_obs.std(axis=0, dtype=np.float64)
     scale[scale < 1e-12] = 1
@@ -65,7 +63,7 @@ def _horizon_errors(ensemble: "Ensemble", real: Batch, horizon: int) -> list[dic
     start = imagined = real.obs[rows]
     results = []
     for steps in range(1, horizon + 1):
-        imagined = ensemble.means(ensemble.elites, imagined, real.action[rows]).mean(axis=0)[:, 1:]
+        imagined = model.mean(imagined, real.action[rows]).outcome[:, 1:]
         error, drift = (_rms((each - real.next_obs[rows]) / scale, axis=1) for each in (imagined, start))
         error = np.nan_to_num(error, nan=DIVERGED, posinf=DIVERGED)
         low, median, high = np.quantile(error, [0.1, 0.5, 0.9]).tolist()
@@ -81,7 +79,7 @@ def _horizon_errors(ensemble: "Ensemble", real: Batch, horizon: int) -> list[dic
 
 
 def compare_trajectories(
-    task: Task, actor: Actor | None, model: ModelEnv, length: int, rng: np.random.Generator
+    task: Task, actor: Actor | None, model: "RuledModel", length: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     """The actor (or chance) acts in the real task; the model follows those actions from the start, uncorrected."""
     start = task.reset(int(rng.integers(2**31 - 1)))
@@ -91,7 +89,7 @@ def compare_trajectories(
         outcome = task.step(action)
         with np.errstate(invalid="ignore", over="ignore"):
             step = model.step(imagined[-1][None], action[None], rng, deterministic=True)
-        actions.append(task.spaces.to_env_action(action))
+        actions.append(task.spaces.to_flat_env_action(action).reshape(task.spaces.action_low.shape))
         real.append(outcome.obs)
         real_rewards.append(outcome.reward)
         imagined.append(step.next_obs[0])

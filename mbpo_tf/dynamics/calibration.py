@@ -1,4 +1,7 @@
-"""What transitions that a member never trained on say of it: its bias, its noise, and its usual disagreement."""
+"""What real transitions say of any model: its bias, its noise, and its members' usual disagreement.
+
+Targets are [r, s′ − s], of the newest observation if there is a history. `xp` is NumPy, or `keras.ops` for tensors.
+"""
 
 from typing import Any
 
@@ -6,40 +9,49 @@ import numpy as np
 
 from mbpo_tf.core.errors import NonFiniteError
 from mbpo_tf.core.seeding import Stream
+from mbpo_tf.core.transitions import STANDARDISED_LIMIT
 from mbpo_tf.nn import losses
 from mbpo_tf.nn.backend import Tensor, keras, tf
-from mbpo_tf.nn.layers import MLP, new_weight
+from mbpo_tf.nn.layers import MLP, Standardizer, new_weight
 from mbpo_tf.nn.small_network import STEPS_PER_FIT, SmallNetwork
+from mbpo_tf.policies.actors import forward
 
 # One refit period is a few episodes at most, so its error is noisy. This much of the old estimate is kept.
 SMOOTHING = 0.8
-# Samples may leave the range of the real data by this share of it.
-RANGE_MARGIN = 0.25
-_UNLIMITED = np.finfo(np.float32).max
 # A state is familiar if the elites disagree there no more than at this share of the held-out ones.
 FAMILIAR_SHARE = 0.95
 LEARNING_RATE, BATCH_SIZE = 3e-3, 128
 # The noise at one state is within e to this power of the mean one.
 LOG_NOISE_LIMIT = 4.0
 LEAST_ERROR = 1e-4
+# Of a target's size. Below it, a std is only float32's rounding, as of a clock's steady tick.
+LEAST_STD = 1e-5
 # One rare jump in a calm period would otherwise multiply every variance by hundreds.
 MOST_INFLATION = 16.0
 
 
-def calibrated(prediction: Any, outputs: Any, error: Any, library: Any = tf) -> tuple[Any, Any]:
-    """The mean and the std [..., T] for a member's prediction, all standardised, in NumPy or TensorFlow.
+def fit_target_scale(scale: Standardizer, targets: np.ndarray, outcomes: np.ndarray) -> None:
+    """A target that is constant, or nearly, gets a unit from the size of its quantity in `outcomes`."""
+    scale.fit(targets)
+    least, is_constant = LEAST_STD * abs(outcomes).max(axis=0), np.nanmax(targets, 0) == np.nanmin(targets, 0)
+    floored = np.where(is_constant & (least > 0), least, np.maximum(scale.std.numpy(), least))
+    scale.std.assign(np.where(scale.unscaled, 1, floored))
+
+
+def calibrated(xp: Any, prediction: Any, outputs: Any, error: Any) -> tuple[Any, Any]:
+    """What to add to a member's prediction [..., T], and its std, all standardised.
 
     mean = ŷ + σ (offset − distrust · ŷ). The offset takes a median to the mean, and the distrust takes back noise that
     the member learned by heart. Both are in units of σ, so they cannot spoil a prediction that is accurate.
     """
     count = prediction.shape[-1]
     offset, distrust, log_noise = (outputs[..., start : start + count] for start in (0, count, 2 * count))
-    std = error * library.exp(LOG_NOISE_LIMIT * library.tanh(log_noise / LOG_NOISE_LIMIT))
-    return prediction + std * (offset - distrust * prediction), std
+    std = error * xp.exp(LOG_NOISE_LIMIT * xp.tanh(log_noise / LOG_NOISE_LIMIT))
+    return std * (offset - distrust * prediction), std
 
 
 class Calibration(keras.Layer):
-    """Turns a member's predictions into a Gaussian with the real mean and spread. Until fitted, it changes nothing."""
+    """Gives a member's predictions the real mean and spread. Until fitted, it changes nothing."""
 
     def __init__(self, inputs: int, targets: int) -> None:
         super().__init__(name="calibration", dtype="float32")
@@ -47,37 +59,48 @@ class Calibration(keras.Layer):
         """The members' RMS error on their holdouts, standardised."""
         self.inflation = new_weight(self, "inflation", np.zeros(targets), trainable=False)
         """The squared error on new real steps over the variance claimed for them, as the policy leaves its data."""
-        self.low = new_weight(self, "low", np.full(targets, -_UNLIMITED), trainable=False)
-        self.high = new_weight(self, "high", np.full(targets, _UNLIMITED), trainable=False)
+        self.scales = _Scales(inputs, targets)
         self.head = SmallNetwork((inputs, 3 * targets), Stream.CALIBRATION_WEIGHTS, LEARNING_RATE, self._loss)
         self._widths = (inputs, targets, targets)
         self.built = True
 
-    def gaussian(self, inputs: Tensor, prediction: Tensor) -> tuple[Tensor, Tensor]:
-        mean, std = calibrated(prediction, self.head(inputs), self.error.value)
-        return mean, std * tf.sqrt(tf.maximum(self.inflation.value, 1.0))
+    def parts(self) -> dict[str, object]:
+        return {"noise": self, **vars(self.scales), "head": self.head.network}
+
+    def shift_and_std(self, xp: Any, values: Any, inputs: Any, prediction: Any) -> tuple[Any, Any]:
+        """What to add to a prediction, and its noise, in the environment's units. `values` are those of `parts`."""
+        inputs = (inputs - values["inputs"]["mean"]) / values["inputs"]["std"]
+        inputs = xp.clip(inputs, -STANDARDISED_LIMIT, STANDARDISED_LIMIT)
+        outputs = forward(values["head"], inputs, activation="swish") if xp is np else self.head(inputs)
+        noise, unit = values["noise"], values["targets"]["std"]
+        shift, std = calibrated(xp, (prediction - values["targets"]["mean"]) / unit, outputs, noise["error"])
+        return unit * shift, unit * std * xp.sqrt(xp.maximum(noise["inflation"], 1.0))
 
     def fit(self, inputs: np.ndarray, predictions: np.ndarray, targets: np.ndarray, rng: np.random.Generator) -> None:
         """To members' predictions of transitions that they never trained on. A NaN is a target that is not known."""
+        scales = self.scales
+        predictions, targets = (scales.targets(each).numpy() for each in (predictions, targets))
         self.error.assign(np.maximum(np.sqrt(known_mean(np.square(predictions - targets))), LEAST_ERROR))
-        rows = np.hstack([inputs, predictions, targets])
+        rows = np.hstack([scales.inputs(inputs).numpy(), predictions, targets])
         self.head.fit(lambda: rows[rng.integers(len(rows), size=(STEPS_PER_FIT, BATCH_SIZE))], len(rows))
 
     def _loss(self, head: MLP, rows: Tensor) -> Tensor:
         inputs, prediction, target = tf.split(rows, self._widths, axis=-1)
-        mean, std = calibrated(prediction, head(inputs), self.error.value)
-        return 0.5 * target.shape[-1] * losses.gaussian_loss(mean[None], 2 * tf.math.log(std)[None], target[None])
+        shift, std = calibrated(tf, prediction, head(inputs), self.error.value)
+        mean, log_variance = prediction + shift, 2 * tf.math.log(std)
+        return 0.5 * target.shape[-1] * losses.gaussian_loss(mean[None], log_variance[None], target[None])
 
     def see_errors(self, squared_errors: np.ndarray, claimed_variances: np.ndarray) -> None:
         """Both are means [1 + S] over steps that came after the last fit."""
         ratio = squared_errors * np.maximum(self.inflation.numpy(), 1) / np.maximum(claimed_variances, 1e-30)
         _follow(self.inflation, np.minimum(ratio, MOST_INFLATION))
 
-    def see_range(self, outcomes: np.ndarray, only_widen: bool) -> None:
-        low, high = outcomes.min(axis=0), outcomes.max(axis=0)
-        low, high = low - RANGE_MARGIN * (high - low), high + RANGE_MARGIN * (high - low)
-        self.low.assign(np.minimum(low, self.low.numpy()) if only_widen else low)
-        self.high.assign(np.maximum(high, self.high.numpy()) if only_widen else high)
+
+class _Scales:
+    """Apart from the layer, which would count their weights among its own."""
+
+    def __init__(self, inputs: int, targets: int) -> None:
+        self.inputs, self.targets = Standardizer("inputs", inputs), Standardizer("targets", targets, limit=None)
 
 
 class HeldOut(keras.Layer):
@@ -88,6 +111,10 @@ class HeldOut(keras.Layer):
         self.error = new_weight(self, "error", np.zeros(targets), trainable=False)
         self.disagreement = new_weight(self, "disagreement", np.zeros(()), trainable=False)
         self.built = True
+
+    @property
+    def is_measured(self) -> bool:
+        return bool(self.error.numpy().any())
 
     def see(self, squared_errors: np.ndarray, variances: np.ndarray) -> None:
         """The mean errors [1 + S], and each transition's variances between the elites [N, 1 + S]."""
@@ -111,6 +138,6 @@ def known_mean(values: np.ndarray) -> np.ndarray:
 
 def _follow(mean: keras.Variable, latest: np.ndarray) -> None:
     old = mean.numpy()
-    if not (latest < _UNLIMITED).all():
+    if not (latest < np.finfo(np.float32).max).all():
         raise NonFiniteError("model/fresh_mse")
     mean.assign(SMOOTHING * old + (1 - SMOOTHING) * latest if old.any() else latest)

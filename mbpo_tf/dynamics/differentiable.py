@@ -2,31 +2,53 @@
 
 from collections.abc import Callable
 
-from mbpo_tf.config.model_sections import RolloutConfig
+from mbpo_tf.config.schema import Config
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.dynamics.correction import Correction
 from mbpo_tf.dynamics.ruled_model import RuledModel
-from mbpo_tf.nn.backend import Tensor, tf
+from mbpo_tf.envs.history import action_change
+from mbpo_tf.nn.backend import Tensor, keras, tf
 from mbpo_tf.nn.distributions import Noise
+
+# The curiosity bonus for each e-fold of the usual disagreement, in typical rewards.
+CURIOSITY_GAIN = 5.0
+# Near a controller, going this share of the observations' range beyond it loses a typical reward.
+CAUTIOUS_STEP = 0.05
+# Imagined steps may cost this share of the limit. The rest is for the model's errors.
+BUDGET_SHARE = 0.5
+# Of the largest cost. A learned chance is never quite 0, so even a limit of 0 allows this.
+NEGLIGIBLE = 1e-4
 
 
 class DifferentiableModel:
-    def __init__(self, model: RuledModel, layout: Layout, config: RolloutConfig) -> None:
-        self._model, self._config = model, config
-        self.correction = Correction(layout)
+    def __init__(self, model: RuledModel, config: Config) -> None:
+        self._model, self._config = model, config.rollout
+        self.correction = Correction(Layout(model.model.spaces.obs_dim, model.model.spaces.act_dim))
+        self._change_cost, self.has_limit = config.env.action_change_cost, config.cost_limit is not None
+        # A cost that has never been seen cannot be learned, so staying near the controller's data is the protection.
+        self.is_fenced = self.has_limit and config.starts_as_copy and not config.env.cost
         self.caution = tf.Variable(1.0)
-        """Scales the `auto` penalty. A head start lowers it, since the penalty would also keep a run from exploring."""
+        """Scales all that holds the agent near its first data. It fades, since that would also stop it exploring."""
         self.is_mature = tf.Variable(False)
         """Whether it is a loaded one that already knows the goal's behaviour. The agent then needs no discount ramp."""
+        self.curiosity, self._is_curious = tf.Variable(0.0), False
+        """In the reward's units."""
+        self.step_limit = tf.Variable(0.0)
+        """The share of `cost_limit` that falls to one step."""
+
+    def set_curiosity(self, bonus: float) -> None:
+        self.curiosity.assign(bonus)
+        self._is_curious = bonus > 0
 
     @property
     def structure(self) -> tuple[object, ...]:
         """A trace of `step` holds only while this stays the same."""
         return (
-            len(getattr(self._model.ensemble, "elites", ())),
+            self._model.model.predictor.retraces,
             len(self._model.overruled),
             self._model.ending_rewards,
+            self._is_curious,
         )
 
     def step(self, obs: Tensor, action: Tensor, noise: Noise, depth: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -34,14 +56,35 @@ class DifferentiableModel:
 
         Steps of one update need different depths.
         """
-        config, ensemble = self._config, self._model.ensemble
+        config, model = self._config, self._model.model
         next_obs, reward, ends = self._predict(obs, action, noise, f"model {depth}")
+        caution = self.caution * tf.stop_gradient(tf.sqrt(tf.reduce_mean(tf.square(reward))))
         if config.penalty == "auto":
-            typical_reward = tf.stop_gradient(tf.sqrt(tf.reduce_mean(tf.square(reward))))
-            reward -= self.caution * typical_reward * tf.nn.relu(ensemble.tf_novelty(obs, action) - 1)
+            reward -= caution * tf.nn.relu(model.tf_novelty(obs, action) - 1)
         elif config.penalty:
-            reward -= config.penalty * ensemble.tf_uncertainty(obs, action)
+            reward -= config.penalty * model.uncertainty(obs, action)
+        if self.is_fenced:
+            reward -= caution * model.beyond_range(next_obs) / CAUTIOUS_STEP**2
+        if self._is_curious:
+            reward += CURIOSITY_GAIN * self.curiosity * tf.math.log(tf.maximum(model.tf_novelty(obs, action), 1.0))
+        if self._change_cost:
+            reward -= self._change_cost * action_change(obs, action, model.spaces.frame_dim, keras.ops)
         return next_obs, reward + self.correction(obs, action), ends
+
+    def cost_shares(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> tuple[Tensor, Tensor]:
+        """With a `cost_limit`: each step's expected cost [B], and one to descend on, as shares of the largest cost."""
+        assert self._model.costs
+        return self._model.costs.shares(obs, action, next_obs)
+
+    def as_share(self, cost: Tensor) -> Tensor:
+        assert self._model.costs
+        return tf.math.divide_no_nan(cost, self._model.costs.largest)
+
+    def over_budget(self, mean_share: Tensor) -> Tensor:
+        """By what share of the budget, so at least −1. It is 0 while no step with a cost is known."""
+        assert self._model.costs
+        excess = tf.stop_gradient(mean_share) / (BUDGET_SHARE * self.as_share(self.step_limit) + NEGLIGIBLE) - 1
+        return tf.where(self._model.costs.largest > 0, excess, 0.0)
 
     def correct(self, real: Batch, worth: Callable[[Tensor, Tensor, Tensor], Tensor], noise: Noise) -> Tensor:
         """Teach the correction with these real transitions. Returns its mean for them.
@@ -58,7 +101,7 @@ class DifferentiableModel:
         model, scale = self._model, 0 if self._config.deterministic else self._config.lookahead_noise
         # Only the mean of a reward matters to its sum.
         draw = tf.pad(scale * noise.normal(purpose, obs.shape), [[0, 0], [1, 0]])
-        next_obs, reward = model.ensemble.tf_sample(obs, action, draw)
+        next_obs, reward = model.model.tf_sample(obs, action, draw)
         ends = self._chance_of_ending(obs, action, next_obs) if ends is None else ends
         if model.reward:
             reward = model.distilled["reward"](obs, action, next_obs)
@@ -79,11 +122,15 @@ class DifferentiableModel:
         return {
             "caution": float(self.caution),
             "is_mature": bool(self.is_mature),
+            "curiosity": float(self.curiosity),
+            "step_limit": float(self.step_limit),
             "correction": self.correction.state(),
         }
 
     def restore(self, state: State) -> None:
         self.caution.assign(state["caution"])
         self.is_mature.assign(state["is_mature"])
+        self.set_curiosity(state["curiosity"])
+        self.step_limit.assign(state["step_limit"])
         if state["correction"]:
             self.correction.restore(state["correction"])

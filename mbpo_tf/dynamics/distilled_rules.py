@@ -27,11 +27,16 @@ class DistilledRule:
         size = 3 * layout.obs_dim + layout.act_dim
         self._inputs, self._outputs = Standardizer("inputs", size), Standardizer("outputs", 1, limit=None)
         self._head = SmallNetwork((size, 1), Stream.RULE_WEIGHTS, LEARNING_RATE, self._loss)
+        self.largest = tf.Variable(0.0)
+        """With `is_flag`, the rule's answers are learned as shares of this one."""
 
     def __call__(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
         """A reward, or the chance of an ending."""
-        output = self._head(self._inputs(transition_inputs(obs, action, next_obs)))[:, 0]
+        output = self.logits(obs, action, next_obs)
         return tf.sigmoid(output) if self._is_flag else self._outputs.mean.value + self._outputs.std.value * output
+
+    def logits(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
+        return self._head(self._inputs(transition_inputs(obs, action, next_obs)))[:, 0]
 
     def fit(self, real: Batch, refit: int) -> float:
         """Returns the agreement on new transitions: the share of equal flags, or of a reward's variance explained."""
@@ -43,6 +48,8 @@ class DistilledRule:
             self._inputs.fit(inputs)
             if not self._is_flag:
                 self._outputs.fit(labels[:, None])
+            elif labels.any():
+                labels = labels / self.largest.assign(max(labels.max(), float(self.largest))).numpy()
             return np.column_stack([inputs, labels]).reshape(STEPS_PER_FIT, EXAMPLES_PER_BATCH, -1)
 
         self._head.fit(draw, math.inf)

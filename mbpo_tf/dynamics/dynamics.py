@@ -16,13 +16,12 @@ from mbpo_tf.core.storage import make_folder
 from mbpo_tf.dynamics.imagined_envs import Episodes, ImaginedEnv, ImaginedVectorEnv
 from mbpo_tf.dynamics.io.files import SavedModel
 from mbpo_tf.dynamics.io.sources import is_imported
-from mbpo_tf.dynamics.model_env import ModelEnv
 from mbpo_tf.dynamics.trajectories import Trajectories, follow
-from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.policies.evaluation import STEPS_WITHOUT_TIME_LIMIT
 
 if TYPE_CHECKING:
-    from mbpo_tf.dynamics.ensemble import Ensemble
+    from mbpo_tf.dynamics.model import Model
+    from mbpo_tf.dynamics.ruled_model import RuledModel
 
 
 class MemberPredictions(NamedTuple):
@@ -37,36 +36,36 @@ class MemberPredictions(NamedTuple):
 
 
 class Dynamics:
-    """An ensemble, from `load_dynamics`, `fit_dynamics` or `learner.dynamics`.
+    """A calibrated model, from `load_dynamics`, `fit_dynamics` or `learner.dynamics`.
 
     It takes the full observation; what it predicts is the part that was kept. `train(config, dynamics=model)` starts
     a run from a copy of it, with a head start only if the config has `offline_updates` and `rollout.penalty=auto`.
+
+    Attributes:
+        model: The `DynamicsModel` inside: your own object, or the built-in ensemble.
     """
 
     def __init__(
         self,
-        ensemble: "Ensemble",
-        spaces: Spaces,
-        with_rules: Callable[[], ModelEnv],
+        calibrated: "Model",
+        with_rules: Callable[[], "RuledModel"],
         episodes: Callable[[], Episodes],
         saved: Callable[[], SavedModel],
     ) -> None:
         """The last three are called only when needed, since they may have to make the task."""
-        self._ensemble = ensemble
-        self.spaces = spaces
+        self.calibrated, self.spaces, self.model = calibrated, calibrated.spaces, calibrated.predictor.own
         self.with_rules = cache(with_rules)
         self._episodes = episodes
         self.saved = saved
-        self._copy: ModelEnv | None = None
 
     @classmethod
-    def of_run(cls, model: ModelEnv, spaces: Spaces, real: ReplayBuffer, saved: Callable[[], SavedModel]) -> Self:
+    def of_run(cls, ruled: "RuledModel", real: ReplayBuffer, saved: Callable[[], SavedModel]) -> Self:
         """A learner has no environment, so `as_env` starts from the states of its replay buffer."""
 
         def start(seed: int) -> np.ndarray:
             return real.layout.split(real.sample(np.random.default_rng(seed), (1,))).obs[0]
 
-        return cls(model.ensemble, spaces, lambda: model, lambda: Episodes(start, STEPS_WITHOUT_TIME_LIMIT), saved)
+        return cls(ruled.model, lambda: ruled, lambda: Episodes(start, STEPS_WITHOUT_TIME_LIMIT), saved)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for `load_dynamics` and `--load-model`."""
@@ -81,21 +80,22 @@ class Dynamics:
     def sample(self, obs: ArrayLike, act: ArrayLike, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Next observations [B, S] and rewards [B] as a rollout draws them, each from a random elite."""
         kept, action = np.atleast_2d(*self._inputs(obs, act))
-        outcome = self._ensemble.sample(kept, action, rng, deterministic=False, disagreement=False).outcome
+        outcome = self.calibrated.sample(kept, action, rng, deterministic=False, disagreement=False).outcome
         return outcome[:, 1:], outcome[:, 0]
 
     def disagreement(self, obs: ArrayLike, act: ArrayLike) -> np.ndarray:
         """[B]: the norm, over the reward and the observations, of the std between the elites' means."""
-        return np.linalg.norm(self._gaussians(self._ensemble.elites, obs, act)[0].std(axis=0), axis=-1)
+        kept, action = self._inputs(obs, act)
+        return np.linalg.norm(self.calibrated.spread(*np.atleast_2d(kept, action)), axis=-1).reshape(kept.shape[:-1])
 
     def predict(self, obs: ArrayLike, act: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The mean of the elites: next observations [B, S] and rewards [B], or [S] and a scalar for one row."""
-        mean = self._gaussians(self._ensemble.elites, obs, act)[0].mean(axis=0)
+        mean = self._gaussians(self.calibrated.elites, obs, act)[0].mean(axis=0)
         return mean[..., 1:], mean[..., 0]
 
     def predict_members(self, obs: ArrayLike, act: ArrayLike) -> MemberPredictions:
-        mean, std = self._gaussians(np.arange(self._ensemble.shape.members), obs, act)
-        return MemberPredictions(mean[..., 1:], mean[..., 0], std[..., 1:], std[..., 0], self._ensemble.elites.copy())
+        mean, std = self._gaussians(np.arange(self.calibrated.predictor.members), obs, act)
+        return MemberPredictions(mean[..., 1:], mean[..., 0], std[..., 1:], std[..., 0], self.calibrated.elites.copy())
 
     def rollout(
         self, obs: ArrayLike, actions: Any, steps: int | None = None, *, rng: np.random.Generator | None = None
@@ -125,14 +125,14 @@ class Dynamics:
                 return np.atleast_2d(sequences[..., step, :])
 
         starts = np.atleast_2d(np.broadcast_to(start, (*batch, start.shape[-1])))
-        result = follow(self.in_numpy(), starts, choose, steps, rng)
-        taken = self.spaces.action_centre.ravel() + self.spaces.action_radius.ravel() * result.actions
+        result = follow(self.with_rules(), starts, choose, steps, rng)
+        taken = self.spaces.to_flat_env_action(result.actions)
         return Trajectories(*(each if batch else each[0] for each in result._replace(actions=taken)))
 
     def as_env(self, *, deterministic: bool = False, max_episode_steps: int | None = None) -> gym.Env:
         """An environment that steps as a rollout does. It starts as the task does, or without one at stored states."""
         episodes = self._episodes_of(max_episode_steps)
-        env = ImaginedEnv(self.in_numpy, self.spaces, episodes.start, deterministic)
+        env = ImaginedEnv(self.with_rules(), self.spaces, episodes.start, deterministic)
         return gym.wrappers.TimeLimit(env, episodes.time_limit)
 
     def as_vector_env(
@@ -146,25 +146,18 @@ class Dynamics:
         """So many copies of `as_env`, stepped as one batch. `disagreement` in `info` costs a pass of every elite."""
         num_envs, episodes = check_count("num_envs", num_envs), self._episodes_of(max_episode_steps)
         return ImaginedVectorEnv(
-            self.in_numpy, self.spaces, episodes, num_envs, deterministic=deterministic, disagreement=disagreement
+            self.with_rules(), self.spaces, episodes, num_envs, deterministic=deterministic, disagreement=disagreement
         )
-
-    def in_numpy(self) -> ModelEnv:
-        """A quick copy of the model and its rules. A learner's is renewed after each refit, which names new elites."""
-        if self._copy is None or self._copy.ensemble.elites is not self._ensemble.elites:
-            from mbpo_tf.dynamics.numpy_model import in_numpy
-
-            self._copy = in_numpy(self.with_rules())
-        return self._copy
 
     def _episodes_of(self, max_steps: int | None) -> Episodes:
         episodes = self._episodes()
-        self.with_rules()  # so that any warning comes now, and not at the first step
         return episodes._replace(time_limit=check_count("max_episode_steps", max_steps or episodes.time_limit))
 
     def _sequences(self, start: np.ndarray, actions: ArrayLike, steps: int | None) -> np.ndarray:
         """The actions in [−1, 1], as [B, T, A], or as [T, A] if there is no batch."""
-        given, one = np.asarray(actions, np.float32), self.spaces.action_low.shape
+        given, one = np.asarray(actions), self.spaces.action_low.shape
+        if given.dtype.kind != "f" and self.spaces.action_structure:
+            one = self.spaces.action_structure.get("shape", one)
         leading = given.shape[: given.ndim - len(one)]
         if len(leading) not in (1, 2) or given.shape != (*leading, *one) or not leading[-1]:
             raise InputError(
@@ -193,5 +186,9 @@ class Dynamics:
     def _gaussians(self, members: np.ndarray, obs: ArrayLike, act: ArrayLike) -> np.ndarray:
         """Means and stds [2, members, ..., 1 + S]."""
         kept, action = self._inputs(obs, act)
-        each = [self._ensemble.predict(member, np.atleast_2d(kept), np.atleast_2d(action)) for member in members]
+        rows = np.atleast_2d(kept, action)
+        each = [
+            self.calibrated.with_past(*own, *rows)
+            for own in zip(*self.calibrated.gaussians(members, *rows), strict=True)
+        ]
         return np.stack(each, axis=1).reshape(2, len(members), *kept.shape[:-1], 1 + kept.shape[-1])

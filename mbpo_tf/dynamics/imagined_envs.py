@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -10,12 +10,13 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike
 
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.dynamics.model_env import ModelEnv, ModelStep
 from mbpo_tf.envs.spaces import Spaces
+
+if TYPE_CHECKING:
+    from mbpo_tf.dynamics.ruled_model import ModelStep, RuledModel
 
 # A simulator's reset costs as much as dozens of imagined steps, so a vector environment reuses so many.
 VECTOR_STARTS = 4096
-_INFO = ("member", "mean", "std", "disagreement")
 
 
 class Episodes(NamedTuple):
@@ -26,14 +27,13 @@ class Episodes(NamedTuple):
     time_limit: int
 
 
-def _boxes(spaces: Spaces) -> tuple[gym.spaces.Box, gym.spaces.Box]:
-    actions = gym.spaces.Box(spaces.action_low, spaces.action_high, dtype=spaces.action_low.dtype.type)
-    return gym.spaces.Box(-np.inf, np.inf, (spaces.obs_dim,), np.float32), actions
+def _boxes(spaces: Spaces) -> tuple[gym.Space, gym.Space]:
+    return spaces.as_gymnasium()["observation_space"], spaces.action_space
 
 
 def _step(
-    model: ModelEnv, obs: np.ndarray, action: np.ndarray, rng: np.random.Generator, **options: bool
-) -> tuple[ModelStep, np.ndarray]:
+    model: "RuledModel", obs: np.ndarray, action: np.ndarray, rng: np.random.Generator, **options: bool
+) -> tuple["ModelStep", np.ndarray]:
     """The step, and where the model diverged. That ends nothing real, so such a row stays as it was."""
     with np.errstate(invalid="ignore", over="ignore"):
         step = model.step(obs, action.clip(-1, 1), rng, **options)
@@ -45,9 +45,13 @@ def _step(
     return step, diverged
 
 
+def _info(step: "ModelStep") -> dict[str, np.ndarray]:
+    return {name: values for name, values in step.sample._asdict().items() if name != "outcome" and values is not None}
+
+
 class ImaginedEnv(gym.Env):
     def __init__(
-        self, model: Callable[[], ModelEnv], spaces: Spaces, start: Callable[[int], np.ndarray], deterministic: bool
+        self, model: "RuledModel", spaces: Spaces, start: Callable[[int], np.ndarray], deterministic: bool
     ) -> None:
         self.observation_space, self.action_space = _boxes(spaces)
         self._model = model
@@ -70,17 +74,15 @@ class ImaginedEnv(gym.Env):
         unit_action = self._spaces.from_env_action(action)
         if unit_action.ndim > 1:
             raise InputError(f"There are {len(unit_action)} actions. Give one, or use as_vector_env.")
-        step, diverged = _step(self._model(), self._obs[None], unit_action[None], self.np_random, **self._options)
-        self._obs, info = step.next_obs[0], {name: getattr(step, name)[0] for name in _INFO}
+        step, diverged = _step(self._model, self._obs[None], unit_action[None], self.np_random, **self._options)
+        self._obs, info = step.next_obs[0], {name: values[0] for name, values in _info(step).items()}
         return self._obs.copy(), float(step.reward[0]), bool(step.terminal[0]), bool(diverged[0]), info
 
 
 class ImaginedVectorEnv(gym.vector.VectorEnv):
     """As in gymnasium's own, the step after an episode's last ignores its action and gives a first observation."""
 
-    def __init__(
-        self, model: Callable[[], ModelEnv], spaces: Spaces, episodes: Episodes, num_envs: int, **options: bool
-    ) -> None:
+    def __init__(self, model: "RuledModel", spaces: Spaces, episodes: Episodes, num_envs: int, **options: bool) -> None:
         self.metadata = {"autoreset_mode": gym.vector.AutoresetMode.NEXT_STEP}
         self.num_envs = num_envs
         self.single_observation_space, self.single_action_space = boxes = _boxes(spaces)
@@ -108,14 +110,14 @@ class ImaginedVectorEnv(gym.vector.VectorEnv):
         action = self._spaces.from_env_action(actions)
         if action.shape[:-1] != (self.num_envs,):
             raise InputError(f"The actions have the shape {np.shape(actions)}. Give {self.action_space.shape}.")
-        step, diverged = _step(self._model(), self._obs, action, self.np_random, **self._options)
+        step, diverged = _step(self._model, self._obs, action, self.np_random, **self._options)
         stepped = ~self._has_ended
         if not stepped.all():
             step.next_obs[self._has_ended] = self._starts(int(self._has_ended.sum()))
         self._obs, self._lengths = step.next_obs, (self._lengths + 1) * stepped
         terminated, truncated = step.terminal & stepped, (diverged | (self._lengths >= self._time_limit)) & stepped
         self._has_ended = terminated | truncated
-        info = {name: values for name in _INFO if (values := getattr(step, name)) is not None}
+        info = _info(step)
         masks = {f"_{name}": stepped for name in info}
         return self._obs.copy(), np.where(stepped, step.reward, 0), terminated, truncated, info | masks
 

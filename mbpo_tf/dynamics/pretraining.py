@@ -20,14 +20,14 @@ from mbpo_tf.config.schema import Config, EnvConfig
 from mbpo_tf.core.errors import InputError, NonFiniteError, TrainingError
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Layout
-from mbpo_tf.core.trust import with_named
+from mbpo_tf.core.trust import check_trusted, with_named
 from mbpo_tf.datasets.loading import Source, check_has_rows, read_dataset, source_name, spaces_of, warn_of_notes
 from mbpo_tf.datasets.preparation import labelled_rows
 from mbpo_tf.dynamics.dynamics import Dynamics
 from mbpo_tf.dynamics.io.files import SavedModel, sample_of
 from mbpo_tf.dynamics.io.importing import check_against
 from mbpo_tf.dynamics.io.loading import load_dynamics
-from mbpo_tf.dynamics.io.sources import check_fit, read_any_model
+from mbpo_tf.dynamics.io.sources import check_fit, read_any_model, with_maker
 from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.rules import Rule, Rules, choose_objective, choose_rules, relabelled
 from mbpo_tf.envs.spaces import Spaces
@@ -58,8 +58,9 @@ def fit_dynamics(
     *,
     overrides: Mapping[str, Any] | Iterable[str] = (),
     trust: Iterable[str] = (),
+    model: Any = None,
 ) -> Dynamics:
-    """Fit an ensemble to logged transitions, by the `lookahead` preset's recipe.
+    """Fit a model to logged transitions, by the `lookahead` preset's recipe.
 
     Args:
         data: A dataset's path, a loaded dataset, a dict of arrays under D4RL's keys, or a run, whose own recipe is
@@ -67,18 +68,25 @@ def fit_dynamics(
         env: An id or a live environment, which gives the action bounds. Without one, they come from the data.
         overrides: Config keys as for `load_config`, such as `{"model.hidden_dim": 64, "seed": 1}`.
         trust: The modules that a run may import to make its task, as for `load_dynamics`.
+        model: Your own `DynamicsModel` or its class, in place of `model.cls` or the ensemble.
 
     Returns:
         The model. `.save(path)` keeps it, and `load_config(load_model=path)` then gives a run a head start from it.
     """
-    saved, _ = fit_model(data, env, overrides)
+    saved, _ = fit_model(data, env, overrides, model, trust)
     with tempfile.TemporaryDirectory() as folder:
         saved.write(path := Path(folder, "model.npz"))
-        return load_dynamics(path, None if isinstance(env, str) else env, trust=with_named(trust, {"env.id": env}))
+        return load_dynamics(
+            path, None if isinstance(env, str) else env, trust=with_named(trust, {"env.id": env}), model=saved.maker
+        )
 
 
 def fit_model(
-    source: Source, env: str | gym.Env | None, overrides: Mapping[str, Any] | Iterable[str]
+    source: Source,
+    env: str | gym.Env | None,
+    overrides: Mapping[str, Any] | Iterable[str],
+    own: Any = None,
+    trust: Iterable[str] = (),
 ) -> tuple[SavedModel, dict[str, Any]]:
     """The model and the fit's metrics."""
     asked = dotted_overrides(overrides)
@@ -96,7 +104,9 @@ def fit_model(
     config = revise(material.config, {f"model.{key}": value for key, value in limits.items()} | asked)
     material = material._replace(config=config)
     # A run's transitions have its own objective's rewards already, so that one's module is not imported.
-    return _fit(_for_objective(material) if "env.objective" in asked else material)
+    trust = with_named(trust, asked)
+    check_trusted({"model": config.model.model_dump() if own is None else {}}, source_name(source), trust)
+    return _fit(_for_objective(material) if "env.objective" in asked else material, own, trust)
 
 
 def _for_objective(material: _Material) -> _Material:
@@ -157,35 +167,35 @@ def _from_dataset(source: Source, env: str | gym.Env | None, overrides: Mapping[
     )
 
 
-def _fit(material: _Material) -> tuple[SavedModel, dict[str, Any]]:
+def _fit(material: _Material, own: Any, trust: Iterable[str]) -> tuple[SavedModel, dict[str, Any]]:
     config, data, task, rule, termination = material
     spaces = Spaces.from_state(task["spaces"])
     pretrained = None
     if config.model.load:
         pretrained = read_any_model(config.model.load, spaces, **config.model.imported.model_dump())
+        pretrained = with_maker(pretrained, config.model.load, trust, own or config.model.cls)
         check_fit(pretrained, task["name"], spaces)
         if pretrained.task is None:
-            check_against(pretrained.ensemble, data.layout.split(data.complete_rows()))
+            check_against(pretrained.weights, data.layout.split(data.complete_rows()))
 
-    from mbpo_tf.dynamics.fitting import EnsembleTrainer
+    from mbpo_tf.dynamics.making import as_saved, make_model
     from mbpo_tf.dynamics.ruled_model import RuledModel
     from mbpo_tf.nn.backend import compiling, use_device, use_threads
 
     use_threads(config.threads or default_threads())
     use_device(config.device)
+    data.spaces = spaces
     with compiling(config.jit):
-        trainer = EnsembleTrainer.start(
-            data.layout, config.model, config.seed, pretrained, config.log.gradient_norms, spaces.history
-        )
-        ruled = RuledModel(trainer.ensemble, Rules(rule, None), data.layout, config.seed, distils=False)
-    trainer.lengthens_first_fit = False
+        options = {"gradient_norms": config.log.gradient_norms, "is_fitted_once": True}
+        model = make_model(spaces, config.model, config.seed, own, pretrained, **options)
+        ruled = RuledModel(model, Rules(rule, None), config.seed)
     try:
         with Progress(console=Console(stderr=True)) as bar:
             fitting = bar.add_task(f"Fitting to {len(data):,} transitions", total=None)
-            while not (metrics := trainer.advance(data)):
-                bar.update(
-                    fitting, total=trainer.most_steps, completed=trainer.progress.steps if trainer.progress else 0
-                )
+            while (
+                metrics := model.advance(data, lambda done: bar.update(fitting, total=done and 1, completed=done))
+            ) is None:
+                pass
             bar.update(fitting, total=1, completed=1)
     except NonFiniteError as error:
         raise TrainingError(
@@ -196,5 +206,5 @@ def _fit(material: _Material) -> tuple[SavedModel, dict[str, Any]]:
         ruled.fit_rules(data, 0)
         termination = ruled.state()["terminal_model"]
     earlier_steps = (pretrained.env_steps or 0) if pretrained else 0
-    saved = SavedModel(trainer.ensemble.state(), task, earlier_steps + len(data), termination, sample=sample_of(data))
+    saved = as_saved(model, task, earlier_steps + len(data), termination, sample_of(data))
     return saved, {"transitions": len(data), **metrics}

@@ -3,8 +3,6 @@
 import logging
 import math
 from collections.abc import Iterator
-from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -12,18 +10,13 @@ from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import RolloutConfig
 from mbpo_tf.config.schema import Config
 from mbpo_tf.core.storage import State
-from mbpo_tf.core.transitions import Batch, Layout
+from mbpo_tf.core.transitions import Batch
 from mbpo_tf.dynamics.calibration import SMOOTHING
 from mbpo_tf.dynamics.differentiable import DifferentiableModel
-from mbpo_tf.dynamics.dynamics import Dynamics
-from mbpo_tf.dynamics.ensemble import Ensemble
-from mbpo_tf.dynamics.fitting import EnsembleTrainer
 from mbpo_tf.dynamics.io.files import SavedModel, sample_of
 from mbpo_tf.dynamics.io.importing import check_against
-from mbpo_tf.dynamics.own_model import OwnModel
+from mbpo_tf.dynamics.making import as_saved
 from mbpo_tf.dynamics.ruled_model import RuledModel
-from mbpo_tf.envs.rules import Rules
-from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.runs.metrics import Metrics
 
 logger = logging.getLogger(__name__)
@@ -35,44 +28,24 @@ _ERROR_RANGE = (1e-6, 1.0)
 
 
 class LearnedModel:
-    """The ensemble or a user's model, with the task's rules. It is refitted every `model.train_freq` steps."""
+    """`newest` is refitted every `model.train_freq` steps, and rolled out. The agent and the user see `env`, which is
+    the same object, or under `model.overlap` a copy that `deliver` brings up to date."""
 
-    def __init__(
-        self,
-        trainer: EnsembleTrainer | OwnModel,
-        rules: Rules,
-        spaces: Spaces,
-        config: Config,
-        pretrained: SavedModel | None = None,
-    ) -> None:
-        self.trainer = trainer
-        self.is_copied = config.model.overlap and isinstance(trainer, EnsembleTrainer) and not config.model.freeze
+    def __init__(self, newest: RuledModel, env: RuledModel, config: Config, pretrained: SavedModel | None) -> None:
+        self.newest, self.env, self.is_copied = newest, env, env is not newest
         self.metrics: Metrics = {}
-        self.handover: Any = None
-        """A `Handover`, in a run that starts inside a loaded model and then refits it."""
-        self._spaces, self._pretrained = spaces, pretrained
+        self._pretrained = pretrained
         self._config, self._audits = config.model, config.env.audit
         self._has_own_states = config.starts_in_model
         # A loaded model's sample may be of another system or reward, so the audit waits for real steps if any come.
         self._audits_given = not (config.starts_in_model and config.steps)
         self._refits = self.delivered_fits = 0
-        self._is_fitting = False
-
-        layout = Layout(spaces.obs_dim, spaces.act_dim)
-        ruled = partial(RuledModel, rules=rules, layout=layout, seed=config.seed, distils=config.looks_ahead)
-        self.newest = ruled(trainer.ensemble)
-        """What is refitted and rolled out."""
         if pretrained and pretrained.overrules_termination and config.env.termination == "auto":
-            self.newest.overrule("termination")
+            newest.overrule("termination")
         if pretrained and pretrained.termination:
-            self.newest.terminal_model.restore(pretrained.termination)
-            self.newest.terminal_model.is_frozen = config.model.freeze and pretrained.termination["is_trained"]
-        self.env = ruled(Ensemble.from_state(trainer.ensemble.state())) if self.is_copied else self.newest
-        """What the agent and the user see, which `deliver` brings up to date."""
-        self.differentiable = None
-        if config.looks_ahead:
-            self.differentiable = DifferentiableModel(self.env, layout, config.rollout)
-            self.differentiable.is_mature.assign(bool(pretrained and config.offline_updates))
+            newest.terminal_model.restore(pretrained.termination)
+            newest.terminal_model.is_frozen = config.model.freeze and pretrained.termination["is_trained"]
+        self.differentiable = DifferentiableModel(env, config) if config.looks_ahead else None
         self.deliver(1)
 
     def is_due(self, clock: int) -> bool:
@@ -80,44 +53,41 @@ class LearnedModel:
         return clock == self._refits * self._config.train_freq
 
     def review(self, real: ReplayBuffer) -> None:
-        """Before a refit: let the real steps judge a loaded model and the rules."""
-        if self._is_fitting:
-            return
-        if self.handover:
-            self.handover.before_refit()
+        """Before a refit: let the real steps judge the rules, and an imported model."""
         first = real.first if not self._refits else real.end - AUDITED_STEPS
         if self._audits and len(rows := real.complete_rows(max(first, 0 if self._audits_given else real.given))):
             self.newest.audit(real.layout.split(rows))
         if self._refits == 0 and self._pretrained and self._pretrained.task is None:
-            check_against(self._pretrained.ensemble, real.layout.split(real.complete_rows()))
+            check_against(self._pretrained.weights, real.layout.split(real.complete_rows()))
 
     def refit(self, replay_buffer: ReplayBuffer, has_new_data: bool) -> Iterator[str]:
         """Do a refit, or the rest of one, pausing after each slice."""
-        if not self._is_fitting:
+        model = self.newest.model
+        if not model.is_fitting:
             has_warmed_up = self._has_own_states and replay_buffer.end > replay_buffer.given
-            self._is_fitting = self._prepare(replay_buffer, has_new_data or has_warmed_up or self._refits == 0)
-        while self._is_fitting:
+            model.is_fitting = self._prepare(replay_buffer, has_new_data or has_warmed_up or self._refits == 0)
+        while model.is_fitting:
             yield "model_fit"
-            if (fitted := self.trainer.advance(replay_buffer)) is not None:
-                self.metrics |= fitted
-                self._is_fitting = False
+            self.metrics |= model.advance(replay_buffer) or {}
         self._refits += 1
         yield "model_fit"
 
     def deliver(self, transitions: int) -> None:
         """Let the agent have the latest refit, and tell its correction how many real `transitions` there are."""
-        self.delivered_fits = self.trainer.fits
+        self.delivered_fits = self.newest.model.fits
         if self.is_copied:
-            self.env.ensemble.restore(self.newest.ensemble.state())
-            self.env.restore(self.newest.state())
+            self._copy(self.newest.model.fitted(), self.newest.state())
         if self.differentiable:
             self.differentiable.correction.transitions.assign(transitions)
 
+    def _copy(self, fitted: State, rules: State) -> None:
+        self.env.model.load(fitted["weights"], fitted["calibration"])
+        self.env.restore(rules)
+
     def _prepare(self, replay_buffer: ReplayBuffer, has_new_data: bool) -> bool:
         """Score the model as it is, and fit the learned rules. Returns whether to fit the model."""
-        ensemble, is_own_sample = self.newest.ensemble, self._has_own_states and self._refits == 0
-        is_measured = isinstance(ensemble, Ensemble) and ensemble.held_out.error.numpy().any()
-        if self.trainer.is_settled and has_new_data and not (is_own_sample and is_measured):
+        model, is_own_sample = self.newest.model, self._has_own_states and self._refits == 0
+        if model.is_settled and has_new_data and not (is_own_sample and model.held_out.is_measured):
             self._score_newest(replay_buffer)
         is_due = has_new_data and self._refits % self._config.fit_every == 0
         if is_due:
@@ -127,33 +97,20 @@ class LearnedModel:
 
     def _score_newest(self, real: ReplayBuffer) -> None:
         """The holdout is of the same policies as the data. These steps are of a newer one."""
-        positions, ensemble = real.complete_positions(), self.newest.ensemble
-        fresh = real.layout.split(real.take(positions[-self._config.train_freq :]))
-        errors = ensemble.errors(fresh)
-        if isinstance(self.trainer, EnsembleTrainer):
-            if not (self._config.freeze and ensemble.held_out.error.numpy().any()):
-                ensemble.measure(fresh)
-            if self.trainer.calibrates and not self._config.freeze:
-                ensemble.inflate(fresh)
+        model, is_frozen = self.newest.model, self._config.freeze
+        fresh = real.layout.split(real.take(real.complete_positions()[-self._config.train_freq :]))
+        errors = model.errors(fresh, learns=not (is_frozen and model.held_out.is_measured))
         self.metrics |= fresh_errors(errors, _spaced_sample(real).target_variances()[: len(errors)])
         latest = self.metrics["fresh_relative_error"]
         self.metrics["smoothed_error"] = smoothed_error(self.metrics.get("smoothed_error"), latest)
-        if self._config.freeze:  # every transition is held out of a model that is never fitted
+        if is_frozen:  # every transition is held out of a model that is never fitted
             self.metrics["holdout_mse"] = self.metrics["fresh_mse"]
 
     @property
-    def has_file(self) -> bool:
-        """Half-way through a refit, the members are not yet at their best weights nor ranked."""
-        return isinstance(self.trainer, EnsembleTrainer) and self.is_settled
-
-    @property
     def is_settled(self) -> bool:
-        """Whether `env` has a whole fit."""
-        is_first_on_its_way = self.is_copied and self.trainer.fits > 0 and not (self.delivered_fits or self._pretrained)
-        return not is_first_on_its_way and (self.trainer.is_settled or (self.is_copied and self.delivered_fits > 0))
+        return self.env.model.is_settled
 
     def saved(self, task: State, replay_buffer: ReplayBuffer) -> SavedModel:
-        """The ensemble's file."""
         sample = self._pretrained.sample if self._pretrained and self._config.freeze else None
         if sample is None and len(replay_buffer):
             sample = sample_of(replay_buffer)
@@ -162,40 +119,36 @@ class LearnedModel:
         earlier = (self._pretrained.env_steps or 0) if self._pretrained else 0
         termination = self.env.state()["terminal_model"]
         new = 0 if self._config.freeze else replay_buffer.end - replay_buffer.given * self._has_own_states
-        return SavedModel(self.env.ensemble.state(), task, earlier + new, termination, sample=sample)
-
-    def public(self, task: State, replay_buffer: ReplayBuffer) -> Any:
-        if isinstance(self.trainer, OwnModel):
-            return self.trainer.model
-        return Dynamics.of_run(self.env, self._spaces, replay_buffer, lambda: self.saved(task, replay_buffer))
+        return as_saved(self.env.model, task, earlier + new, termination, sample)
 
     def state(self) -> State:
         return {
-            "trainer": self.trainer.state(),
+            "model": self.newest.model.state(),
             "rules": self.newest.state(),
-            "copy": {"ensemble": self.env.ensemble.state(), "rules": self.env.state()} if self.is_copied else None,
+            "copy": {"fitted": self.env.model.fitted(), "rules": self.env.state()} if self.is_copied else None,
             "differentiable": self.differentiable.state() if self.differentiable else None,
             "metrics": dict(self.metrics),
             "refits": self._refits,
             "delivered_fits": self.delivered_fits,
-            "is_fitting": self._is_fitting,
         }
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: State, real: ReplayBuffer) -> None:
         if self.newest.learns_termination and not state["rules"]["terminal_model"]:
             logger.warning(
                 "The run took its termination rule from an environment that is not open here, so any further "
                 "learning uses a learned rule. Continue with resume to keep the original."
             )
-        self.trainer.restore(state["trainer"])
+        self.newest.model.restore(state["model"], real)
         self.newest.restore(state["rules"])
-        if self.is_copied:
-            self.env.ensemble.restore(state["copy"]["ensemble"])
-            self.env.restore(state["copy"]["rules"])
+        if self.is_copied:  # release 2 kept no copy of a user's model
+            self._copy(**state["copy"] or {"fitted": self.newest.model.fitted(), "rules": state["rules"]})
         if self.differentiable:
             self.differentiable.restore(state["differentiable"])
-        self.metrics, self.delivered_fits = dict(state["metrics"]), state["delivered_fits"]
-        self._refits, self._is_fitting = state["refits"], state["is_fitting"]
+        self.metrics, self.delivered_fits, self._refits = (
+            dict(state["metrics"]),
+            state["delivered_fits"],
+            state["refits"],
+        )
 
 
 def _spaced_sample(real: ReplayBuffer) -> Batch:

@@ -2,16 +2,19 @@
 
 import logging
 from functools import partial
-from typing import Any
+from typing import NamedTuple
+
+import numpy as np
 
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Batch, Layout
+from mbpo_tf.dynamics.costs import CostModel
 from mbpo_tf.dynamics.distilled_rules import DistilledRule
 from mbpo_tf.dynamics.ending_rewards import EndingRewards, has_large_endings
-from mbpo_tf.dynamics.model_env import ModelEnv
+from mbpo_tf.dynamics.model import Model, Sample
 from mbpo_tf.dynamics.termination import TerminalModel
-from mbpo_tf.envs.rules import Rules, audit, never
+from mbpo_tf.envs.rules import Rule, Rules, audit, never
 from mbpo_tf.runs.metrics import Metrics
 
 logger = logging.getLogger(__name__)
@@ -19,12 +22,25 @@ logger = logging.getLogger(__name__)
 LEAST_REWARD_AGREEMENT = 0.9
 
 
-class RuledModel(ModelEnv):
+class ModelStep(NamedTuple):
+    next_obs: np.ndarray
+    reward: np.ndarray
+    terminal: np.ndarray
+    sample: Sample
+
+
+class RuledModel:
     """With `distils`, small networks copy the rules that are NumPy code, for use inside compiled updates."""
 
-    def __init__(self, ensemble: Any, rules: Rules, layout: Layout, seed: int, distils: bool) -> None:
-        self.terminal_model = TerminalModel(layout, seed)
-        super().__init__(ensemble, rules.termination or self.terminal_model, rules.reward)
+    def __init__(
+        self, model: Model, rules: Rules, seed: int = 0, distils: bool = False, has_costs: bool = False
+    ) -> None:
+        layout = Layout(model.spaces.obs_dim, model.spaces.act_dim)
+        self.model, self.terminal_model = model, TerminalModel(layout, seed)
+        self.termination: Rule = rules.termination or self.terminal_model
+        """It gives flags, or their chances."""
+        self.reward = rules.reward
+        self.costs = CostModel(rules.cost, layout, seed, distils) if has_costs else None
         self.overruled: list[str] = []
         self.ending_rewards: EndingRewards | None = None
         self._distils, self._new_ending_rewards = distils, partial(EndingRewards, layout, seed)
@@ -35,6 +51,28 @@ class RuledModel(ModelEnv):
             for name, rule in copied.items()
             if rule and distils
         }
+
+    def step(
+        self,
+        obs: np.ndarray,
+        action: np.ndarray,
+        rng: np.random.Generator,
+        *,
+        deterministic: bool = False,
+        disagreement: bool = False,
+    ) -> ModelStep:
+        sample = self.model.sample(obs, action, rng, deterministic, disagreement)
+        next_obs, reward, ends = self.judged(obs, action, sample)
+        return ModelStep(next_obs, reward, ends if ends.dtype == bool else ends > rng.random(len(obs)), sample)
+
+    def judged(self, obs: np.ndarray, action: np.ndarray, sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The next observations, the rewards, and the endings or their chances."""
+        next_obs = sample.outcome[:, 1:]
+        reward = self.reward(obs, action, next_obs) if self.reward else sample.outcome[:, 0]
+        return next_obs, reward, self.termination(obs, action, next_obs)
+
+    def cost(self, obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
+        return self.costs(obs, action, next_obs) if self.costs else np.zeros(len(obs))
 
     @property
     def learns_termination(self) -> bool:
@@ -61,6 +99,8 @@ class RuledModel(ModelEnv):
         metrics: Metrics = self.terminal_model.fit(buffer, fresh) if self.learns_termination else {}
         for name, rule in self.distilled.items():
             metrics[f"{name}_agreement"] = rule.fit(buffer.layout.split(buffer.complete_rows()), refit)
+        if self.costs:
+            self.costs.fit(buffer, refit, fresh)
         had_them = self.ending_rewards is not None
         if kept := self._keep_ending_rewards(self._distils and not self.reward and has_large_endings(buffer, had_them)):
             kept.fit(buffer)
@@ -82,6 +122,7 @@ class RuledModel(ModelEnv):
             "overruled": list(self.overruled),
             "terminal_model": self.terminal_model.state() | overrules if self.learns_termination else None,
             "ending_rewards": self.ending_rewards and self.ending_rewards.state(),
+            "costs": self.costs and self.costs.state(),
             "distilled_rules": {name: rule.state() for name, rule in self.distilled.items()},
         }
 
@@ -92,5 +133,7 @@ class RuledModel(ModelEnv):
             self.terminal_model.restore(state["terminal_model"])
         if kept := self._keep_ending_rewards(bool(state["ending_rewards"])):
             kept.restore(state["ending_rewards"])
+        if self.costs:
+            self.costs.restore(state["costs"])
         for name, rule in self.distilled.items():
             rule.restore(state["distilled_rules"][name])

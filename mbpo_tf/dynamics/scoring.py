@@ -12,6 +12,7 @@ from mbpo_tf.core.storage import make_folder, save_figure, write_text
 from mbpo_tf.dynamics.io.importing import check_against
 from mbpo_tf.dynamics.io.loading import Pretrained
 from mbpo_tf.envs.collector import collect
+from mbpo_tf.envs.rules import Rules, never
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.policies.actors import Actor
 from mbpo_tf.policies.policy import read_policy
@@ -46,23 +47,23 @@ def _score(
     real = collect(task, actor, steps, integer_seed(seed, Stream.ASSESSMENT))
     task.rest()
     if pretrained.saved.task is None:
-        check_against(pretrained.saved.ensemble, real)
+        check_against(pretrained.saved.weights, real)
 
     from mbpo_tf.dynamics.assessment import assess, compare_trajectories, plot_trajectories
+    from mbpo_tf.dynamics.ruled_model import RuledModel
 
     title = f"{task.name}, {steps:,} new steps with {'random actions' if policy == 'random' else 'the policy'}"
     scores = {
         "task": task.name,
         "policy": policy,
         "steps": steps,
-        **assess(pretrained.model.ensemble, real, horizon, task.spaces.names),
+        **assess(pretrained.model, real, horizon, task.spaces.names),
     }
     write_text(out / "summary.json", json.dumps(scores, indent=2) + "\n")
     _plot(out / "errors.png", scores, title, task.spaces.has_names)
+    ruled = RuledModel(pretrained.model, Rules(never, None))
     for number in range(3):
-        arrays = compare_trajectories(
-            task, actor, pretrained.model, horizon, generator(seed, Stream.TRAJECTORY, number)
-        )
+        arrays = compare_trajectories(task, actor, ruled, horizon, generator(seed, Stream.TRAJECTORY, number))
         task.rest()
         plot_trajectories(
             out / f"trajectory_{number}.png", arrays, f"{task.name}: the same actions from one state", task.spaces

@@ -9,16 +9,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.core.seeding import Stream, generator
 from mbpo_tf.core.storage import State
-from mbpo_tf.core.transitions import Layout
+from mbpo_tf.core.transitions import STANDARDISED_LIMIT, Layout
 from mbpo_tf.envs.rules import FEWEST_WRONG_FLAGS, FlagCounts
 from mbpo_tf.nn import weights
-from mbpo_tf.nn.backend import Tensor, compiled, in_blocks, tf
+from mbpo_tf.nn.backend import Tensor, tf
 from mbpo_tf.nn.layers import MLP, Standardizer
 from mbpo_tf.nn.small_network import SmallNetwork, stratified_batches
+from mbpo_tf.policies.actors import clip, forward
 
 LEARNING_RATE = 5e-3
 # Of a batch: terminals, the steps just before them, which show where the boundary lies, and the others.
@@ -57,35 +59,46 @@ class TerminalModel:
         self._rivals = [network(partial(self._loss, rival), is_sparse=rival == 0) for rival in range(2)]
         self._winner = network().network
         self._scores = np.zeros((len(self._rivals), 1 + len(FlagCounts._fields)))  # log-likelihood, and the counts
-        self._chances_compiled = compiled(self._chances)
+        self._arrays: State | None = None
 
     def __call__(self, obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
-        if not self._is_trained:
+        state = self._arrays = self._arrays or self.state()
+        if not state["is_trained"]:
             return np.zeros(len(obs), dtype=bool)
-        return in_blocks(self._chances_compiled, np.hstack([obs, action, next_obs]))[:, 0]
+        inputs = (np.hstack([obs, action, next_obs]) - state["inputs"]["mean"]) / state["inputs"]["std"]
+        outputs = forward(state["network"], clip(inputs, STANDARDISED_LIMIT))[:, 0]
+        return expit(as_logits(outputs, state["mean_hazard"], np) if state["leader"] else outputs)
 
     def chance(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
         """The same [B] inside compiled code, with gradients."""
-        return tf.where(self._is_trained, self._chances(tf.concat([obs, action, next_obs], axis=-1))[:, 0], 0.0)
+        return tf.where(self._is_trained, tf.sigmoid(self.logits(obs, action, next_obs)), 0.0)
 
-    def fit(self, buffer: ReplayBuffer, fresh: int = 0) -> dict[str, float | None]:
-        """Score the newest `fresh` transitions, and then train on all. Returns the precision and recall so far."""
+    def logits(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
+        inputs = self._inputs(tf.concat([obs, action, next_obs], axis=-1))
+        return self._logits(self._leader, self._winner(inputs))[:, 0]
+
+    def fit(self, buffer: ReplayBuffer, fresh: int = 0, labels: Any = None) -> dict[str, float | None]:
+        """Score the newest `fresh` transitions, and then train on all. Returns the precision and recall so far.
+
+        `labels` from 0 to 1 replace the terminal flags.
+        """
         real = buffer.layout.split(buffer.rows())
-        inputs, ends = np.hstack([real.obs, real.action, real.next_obs]), real.terminal > 0
+        inputs, labels = np.hstack([real.obs, real.action, real.next_obs]), real.terminal if labels is None else labels
+        ends = labels > 0
         if ends.any() and not self.is_frozen:
             rng = generator(self._seed, Stream.TERMINAL_BATCH, buffer.end)
             is_next = np.arange(inputs.shape[1]) >= inputs.shape[1] - real.obs.shape[1]
             # The columns that each rival sees. Stand-ins for next observations would give the endings away.
             seen = np.array([~is_next] * 2 if ends[buffer.lacks_next()].any() else [is_next, is_next | True])
             self._inputs.fit(inputs)
-            self._mean_hazard.assign(-np.log1p(-ends.sum() / (len(ends) + 1)))
+            self._mean_hazard.assign(-np.log1p(-labels.sum(dtype=float) / (len(ends) + 1)))
             inputs, is_fresh = self._inputs(inputs).numpy() * seen[:, None], np.arange(len(ends)) >= len(ends) - fresh
             if not int(self._rivals[0].optimizer.steps):
                 # Terminals are counted apart, so that no length of episodes keeps them all out of the holdout.
                 is_fresh = np.where(ends, ends.cumsum(), (~ends).cumsum()) % HOLDOUT_PERIOD == HOLDOUT_PERIOD - 1
-                self._train(inputs[:, ~is_fresh], ends[~is_fresh], rng)
-            self._score(inputs[:, is_fresh], ends[is_fresh])
-            self._train(inputs, ends, rng)
+                self._train(inputs[:, ~is_fresh], labels[~is_fresh], rng)
+            self._score(inputs[:, is_fresh], labels[is_fresh])
+            self._train(inputs, labels, rng)
             leader = int(self._scores[:, 0].argmax()) if ends.sum() > 3 * FEW_TERMINALS else 0
             weights.copy(self._rivals[leader].network, into=self._winner)
             self._winner.kernels[0].assign(self._winner.kernels[0].numpy() * seen[leader][:, None])
@@ -93,18 +106,19 @@ class TerminalModel:
             self._is_trained.assign(True)
         elif not self.is_frozen and self(real.obs, real.action, real.next_obs).sum() > FEWEST_WRONG_FLAGS:
             self._is_trained.assign(False)  # it came with a loaded model, and this task has no such endings
-        counts = FlagCounts(*self._scores[int(self._leader), 1:])
+        counts, self._arrays = FlagCounts(*self._scores[int(self._leader), 1:]), None
         return {"termination_precision": counts.precision, "termination_recall": counts.recall}
 
-    def _score(self, inputs: np.ndarray, ends: np.ndarray) -> None:
+    def _score(self, inputs: np.ndarray, labels: np.ndarray) -> None:
         self._scores *= MEMORY
         for rival, scores in enumerate(self._scores):
             chances = tf.sigmoid(self._logits(rival, self._rivals[rival](inputs[rival]))).numpy()[:, 0]
-            likelihoods = np.maximum(np.where(ends, chances, 1 - chances), LEAST_CHANCE)
-            scores += [np.log(likelihoods).sum(), *FlagCounts.of(chances > 0.5, ends)]
+            logs = np.log(np.maximum([chances, 1 - chances], LEAST_CHANCE))
+            scores += [(labels * logs[0] + (1 - labels) * logs[1]).sum(), *FlagCounts.of(chances > 0.5, labels)]
 
-    def _train(self, inputs: np.ndarray, ends: np.ndarray, rng: np.random.Generator) -> None:
+    def _train(self, inputs: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> None:
         """Each rival's loss is a sum over the transitions, divided by the number of terminals."""
+        ends = labels > 0
         is_before, terminals = np.append(ends[1:], False) & ~ends, ends.sum()
         strata = [np.flatnonzero(each) for each in (ends, is_before, ~(ends | is_before))]
         shares = np.repeat([len(rows) / terminals / size for rows, size in zip(strata, STRATA, strict=True)], STRATA)
@@ -112,14 +126,11 @@ class TerminalModel:
         def draw(own_inputs: np.ndarray, boost: float) -> np.ndarray:
             drawn = stratified_batches(strata, STRATA, rng)
             weight = np.where(np.arange(len(shares)) < STRATA[0], shares, shares / boost)
-            return np.dstack([own_inputs[drawn], ends[drawn], np.broadcast_to(weight, drawn.shape)])
+            return np.dstack([own_inputs[drawn], labels[drawn], np.broadcast_to(weight, drawn.shape)])
 
         boosts = (len(ends) / terminals) ** (FEW_TERMINALS / (terminals + FEW_TERMINALS)), 1
         for rival, own_inputs, boost in zip(self._rivals, inputs, boosts, strict=True):
             rival.fit(partial(draw, own_inputs, boost), terminals)
-
-    def _chances(self, inputs: Tensor) -> Tensor:
-        return tf.sigmoid(self._logits(self._leader, self._winner(self._inputs(inputs))))
 
     def _logits(self, rival: Any, outputs: Tensor) -> Tensor:
         return tf.where(rival == 0, outputs, as_logits(outputs, self._mean_hazard))
@@ -149,5 +160,5 @@ class TerminalModel:
         self._is_trained.assign(state["is_trained"])
         self._leader.assign(state["leader"])
         self._mean_hazard.assign(state["mean_hazard"])
-        self._scores = state["scores"].copy()
+        self._scores, self._arrays = state["scores"].copy(), None
         weights.restore(self._parts(), state)

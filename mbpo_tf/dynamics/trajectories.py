@@ -1,11 +1,12 @@
 """Following a model for many steps, from a batch of states."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from mbpo_tf.dynamics.model_env import ModelEnv
+if TYPE_CHECKING:
+    from mbpo_tf.dynamics.ruled_model import RuledModel
 
 
 class Trajectories(NamedTuple):
@@ -34,13 +35,13 @@ def survival(ends: np.ndarray) -> np.ndarray:
 
 
 def follow(
-    model: ModelEnv,
+    ruled: "RuledModel",
     obs: np.ndarray,
     choose: Callable[[int, np.ndarray], np.ndarray],
     steps: int,
     rng: np.random.Generator | None,
 ) -> Trajectories:
-    """Along the mean of a `NumpyEnsemble`'s elites, to the median ending; or sampled with `rng`.
+    """Along the mean of the elites, to the median ending; or sampled with `rng`.
 
     `choose` maps the step's number and the observations [B, S] to actions, which are in [−1, 1] here.
     """
@@ -48,13 +49,9 @@ def follow(
     for step in range(steps):
         action = choose(step, obs)
         with np.errstate(invalid="ignore", over="ignore"):
-            if rng is None:
-                outcome, spread = model.ensemble.mean(obs, action)
-            else:
-                outcome, *_, spread = model.ensemble.sample(obs, action, rng, False, True)
-            next_obs = outcome[:, 1:]
-            reward = model.reward(obs, action, next_obs) if model.reward else outcome[:, 0]
-            rest.append((action, reward, model.termination(obs, action, next_obs), np.linalg.norm(spread, axis=-1)))
+            sample = ruled.model.mean(obs, action) if rng is None else ruled.model.sample(obs, action, rng, False, True)
+            next_obs, reward, ends = ruled.judged(obs, action, sample)
+            rest.append((action, reward, ends, np.linalg.norm(sample.disagreement, axis=-1)))
         observations.append(obs := next_obs)
     actions, rewards, ends, disagreement = (np.stack(column, axis=1) for column in zip(*rest, strict=True))
     has_ended = ~(survival(ends)[:, 1:] > (0.5 if rng is None else rng.random((len(obs), 1))))

@@ -11,7 +11,7 @@ from mbpo_tf.core.errors import NonFiniteError
 from mbpo_tf.core.seeding import Stream, generator, integer_seed
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Batch, Layout, Transition
-from mbpo_tf.envs.task import Task
+from mbpo_tf.envs.task import Task, cost_in
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +39,8 @@ class Collector:
         self._actions.append(action)
         truncated = truncated or cut
         self._obs = None if terminated or truncated else next_obs.copy()
-        return Transition(obs, self.task.spaces.to_env_action(action), reward, next_obs, terminated, truncated)
+        taken, info = self.task.spaces.to_env_action(action), self.task.info
+        return Transition(obs, taken, reward, next_obs, terminated, truncated, cost_in(info), info)
 
     @property
     def is_in_episode(self) -> bool:
@@ -77,9 +78,12 @@ def real_steps(task: Task, actor: Any, seed: int) -> Iterator[np.ndarray]:
     layout = Layout(spaces.obs_dim, spaces.act_dim)
     for step in itertools.count():
         obs, rng = collector.observation(episodes), generator(seed, Stream.ACTION, step)
-        action = actor.act(obs, rng) if actor else spaces.random_action(rng)
+        allowed = task.allowed
+        action = (
+            actor.act(obs, rng, *[allowed] * (allowed is not None)) if actor else spaces.random_action(rng, allowed)
+        )
         if not np.isfinite(action).all():
             raise NonFiniteError("the policy's action")
-        _, _, reward, next_obs, terminated, truncated, *_ = collector.step(action)
-        yield layout.pack(Batch(obs, action, reward, next_obs, terminated, truncated and not terminated))[0]
+        _, _, reward, next_obs, terminated, truncated, cost, _ = collector.step(action)
+        yield layout.pack(Batch(obs, action, reward, next_obs, terminated, truncated and not terminated, cost))[0]
         episodes += terminated or truncated

@@ -41,6 +41,13 @@ def outcome_with_past(outcome: np.ndarray, obs: np.ndarray, action: np.ndarray) 
     return np.hstack([outcome[:, :1], with_past(outcome[:, 1:], obs, action)], dtype=outcome.dtype)
 
 
+def action_change(obs: Any, action: Any, frame_dim: int, xp: Any = np) -> Any:
+    """[...]: how far the actions moved since the last step, in whole ranges. An episode's first has not moved."""
+    past = obs[..., frame_dim:]
+    moved = xp.sum(abs(action - past[..., frame_dim : frame_dim + action.shape[-1]]), axis=-1) / 2
+    return xp.where(xp.any(past != 0, axis=-1), moved, 0 * moved)
+
+
 class History:
     """The past of one episode, or of a batch of them in step. With K = 1 it only flattens observations."""
 

@@ -9,7 +9,7 @@ from typing import Any
 from mbpo_tf.config.schema import Config
 from mbpo_tf.core.errors import InputError, one_line
 from mbpo_tf.envs.making import make_task
-from mbpo_tf.envs.task import EnvironmentFault, Task
+from mbpo_tf.envs.task import NO_COST, EnvironmentFault, Task
 from mbpo_tf.envs.vector import VectorTask
 from mbpo_tf.envs.wrappers import refuse_running_statistics
 
@@ -38,6 +38,8 @@ def open_tasks(
             refuse_running_statistics(task, spare)
         if spare:  # many bad kwargs are accepted when the environment is made, and fail at its first step
             spare.trial()
+            if config.cost_limit is not None and config.env.cost is None and "cost" not in spare.info:
+                raise InputError(NO_COST)
     except EnvironmentFault as fault:
         raise InputError(f"{fault} in a trial step. Check env.kwargs, or mend the environment.") from fault
     return task, spare or task

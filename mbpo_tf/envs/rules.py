@@ -27,6 +27,7 @@ class Rules(NamedTuple):
     reward: Rule | None
     objective: Rule | None = None
     """If there is one, it is also the `reward`."""
+    cost: Rule | None = None
 
 
 def never(obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
@@ -35,7 +36,13 @@ def never(obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> np.ndarr
 
 def choose_rules(config: EnvConfig, spaces: Spaces, task: Task | None) -> Rules:
     reward, objective = choose_reward(config.reward, spaces), choose_objective(config.objective, spaces)
-    return Rules(_termination(config.termination, spaces, task), objective or reward, objective)
+    return Rules(
+        _termination(config.termination, spaces, task), objective or reward, objective, choose_cost(config.cost, spaces)
+    )
+
+
+def choose_cost(choice: str | None, spaces: Spaces) -> Rule | None:
+    return None if choice is None else _user_rule("env.cost", choice, spaces, np.float32)
 
 
 def choose_reward(choice: str, spaces: Spaces) -> Rule | None:
@@ -46,15 +53,20 @@ def choose_objective(choice: str | None, spaces: Spaces) -> Rule | None:
     return None if choice is None else _user_rule("env.objective", choice, spaces, np.float32)
 
 
-def relabelled(rows: np.ndarray, layout: Layout, objective: Rule | None) -> np.ndarray:
-    """Real transitions [N, width] with the objective's rewards, if there is one."""
-    if objective is None or not len(rows):
+def relabelled(rows: np.ndarray, layout: Layout, objective: Rule | None, cost: Rule | None = None) -> np.ndarray:
+    """Real transitions [N, width] with the objective's rewards and the rule's costs, where there are such."""
+    if not ((objective or cost) and len(rows)):
         return rows
     real = layout.split(rows)
-    rewards = objective(real.obs, real.action, real.next_obs)
-    if not np.isfinite(rewards).all():
-        raise InputError("env.objective gave a reward that is not finite for a real transition. Correct it.")
-    return layout.pack(real._replace(reward=rewards))
+    if objective:
+        real = real._replace(reward=objective(real.obs, real.action, real.next_obs))
+        if not np.isfinite(real.reward).all():
+            raise InputError("env.objective gave a reward that is not finite for a real transition. Correct it.")
+    if cost:
+        real = real._replace(cost=cost(real.obs, real.action, real.next_obs))
+        if not (np.isfinite(real.cost) & (real.cost >= 0)).all():
+            raise InputError("env.cost gave a cost that is negative or not finite for a real transition. Correct it.")
+    return layout.pack(real)
 
 
 def _termination(choice: str, spaces: Spaces, task: Task | None) -> Rule | None:

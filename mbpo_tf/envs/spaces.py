@@ -1,5 +1,6 @@
 """The edge between an environment's units and the library's. Saved with every policy and model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -7,11 +8,20 @@ from typing import Any, Self
 import gymnasium as gym
 import numpy as np
 
-from mbpo_tf.core.choices import Choices, chosen
+from mbpo_tf.core.choices import Choices, chosen, is_choice
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import frame_size
-from mbpo_tf.envs.structures import Structure, flat_mask, flatten, names_of, one_hot_groups, unflatten
+from mbpo_tf.envs.structures import (
+    Structure,
+    columns_of,
+    flat_mask,
+    flatten,
+    names_of,
+    one_hot_groups,
+    space_of,
+    unflatten,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +41,10 @@ class Spaces:
     action_repeat: int = 1
     action_structure: Structure | None = None
     """Of any action space but a Box of floats. Each choice is one-hot, in columns whose bounds are ±1."""
+    exogenous: Sequence[int] = ()
+    """The observations that are known to be out of the agent's hands."""
+    goal: Sequence[int] = ()
+    """Those of a desired goal, in a task that can work out the reward for any."""
 
     @property
     def frame_dim(self) -> int:
@@ -38,6 +52,19 @@ class Spaces:
 
     def with_history(self, history: int) -> Self:
         return replace(self, obs_dim=history * (self.frame_dim + self.act_dim) - self.act_dim, history=history)
+
+    def with_exogenous(self, wanted: Sequence[int | str]) -> Self:
+        """Each is an index, a name, or the key of several observations."""
+        names, columns = self.names[: self.frame_dim], []
+        for each in wanted:
+            found = [n for n, name in enumerate(names) if each in (n, name, name.partition("[")[0])]
+            if not found:
+                raise InputError(
+                    f"env.exogenous has {each}, which is no observation. Give indices below {len(names)}"
+                    f"{f', or names among {names!r:.300}' if self.has_names else ''}."
+                )
+            columns += found
+        return replace(self, exogenous=columns) if columns else self
 
     @property
     def has_names(self) -> bool:
@@ -102,6 +129,25 @@ class Spaces:
         """The one-hot groups among the actions."""
         return one_hot_groups(self.action_structure)
 
+    @cached_property
+    def observed_choices(self) -> Choices:
+        return [group for group in one_hot_groups(self.structure) if group[1] <= self.frame_dim]
+
+    @cached_property
+    def is_whole(self) -> np.ndarray:
+        """bool [frame_dim]: the observations that are whole numbers."""
+        whole = [(start, stop) for _, leaf, start, stop in columns_of(self.structure) if "is_whole" in leaf]
+        return is_choice(whole, self.frame_dim)
+
+    @cached_property
+    def is_exogenous(self) -> np.ndarray:
+        return np.isin(np.arange(self.frame_dim), [*self.exogenous, *self.goal])
+
+    @cached_property
+    def is_goal(self) -> np.ndarray:
+        """bool [obs_dim]"""
+        return np.isin(np.arange(self.obs_dim), self.goal)
+
     def random_action(self, rng: np.random.Generator, allowed: np.ndarray | None = None) -> np.ndarray:
         return chosen(rng.uniform(-1, 1, self.act_dim).astype(np.float32), self.choices, allowed)
 
@@ -122,7 +168,13 @@ class Spaces:
         low, high = self.action_low.ravel(), self.action_high.ravel()
         return np.clip(self.action_centre.ravel() + self.action_radius.ravel() * actions, low, high).astype(low.dtype)
 
-    def as_gymnasium(self) -> dict[str, gym.spaces.Box]:
+    @property
+    def action_space(self) -> gym.Space:
+        if self.action_structure:
+            return space_of(self.action_structure, self.action_low, self.action_high)
+        return gym.spaces.Box(self.action_low, self.action_high, dtype=self.action_low.dtype.type)
+
+    def as_gymnasium(self) -> dict[str, Any]:
         """The flat `observation_space` and `action_space` that a user's own part works in."""
         low, high = self.action_low.ravel(), self.action_high.ravel()
         return {

@@ -1,7 +1,7 @@
 """gymnasium's spaces in a form that can be saved, and their values to and from flat vectors in gymnasium's order."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ def describe(space: Any, is_action: bool = False) -> Structure:
         starts, sizes = space.start, space.n if isinstance(space, Discrete) else space.nvec
     elif not is_action:
         return leaf | {"is_whole": True}
-    elif isinstance(space, Box):
+    elif not isinstance(space, MultiBinary):
         starts, sizes = space.low.astype(int), space.high.astype(object) - space.low.astype(object) + 1
     else:
         starts, sizes = np.zeros(leaf["shape"], int), np.full(leaf["shape"], 2)
@@ -63,8 +63,8 @@ def action_columns(task: str, space: Space) -> tuple[np.ndarray, np.ndarray, Str
         # Some tasks spell "unbounded" as the largest float.
         if not leaf.is_bounded() or max(abs(leaf.low).max(), abs(leaf.high).max()) > 1e30:
             raise InputError(f"{task} has unbounded actions. Give its action Box a finite low and high.")
-        if leaf is space:
-            return leaf.low, leaf.high, None
+        if isinstance(space, Box):
+            return space.low, space.high, None
         bounds.append(np.stack([leaf.low.ravel(), leaf.high.ravel()]))
     low, high = np.hstack(bounds)
     return low, high, describe(space, is_action=True)
@@ -127,14 +127,29 @@ def unflatten(structure: Structure, flat: np.ndarray) -> Any:
         own = own.reshape((*flat.shape[:-1], *leaf["shape"]))
         own = own.astype(leaf.get("dtype", int if "sizes" in leaf or "is_whole" in leaf else np.float32))
         values.append(own.item() if "sizes" in leaf and not own.ndim else own)
+    return _nested(structure, values, tuple, dict)
 
-    def nested(node: Structure) -> Any:
-        if "parts" not in node:
-            return values.pop(0)
-        parts = {key: nested(part) for key, part in node["parts"]}
-        return tuple(parts.values()) if list(parts) == list(range(len(parts))) else parts
 
-    return nested(structure)
+def space_of(structure: Structure, low: np.ndarray, high: np.ndarray) -> Space:
+    """An action space that takes the same values as the one that was described."""
+    spaces: list[Space] = []
+    for _, leaf, start, stop in columns_of(structure):
+        shape, dtype = leaf["shape"], np.dtype(leaf["dtype"]).type
+        if "sizes" not in leaf:
+            spaces.append(Box(low[start:stop].reshape(shape), high[start:stop].reshape(shape), dtype=dtype))
+        elif shape:
+            sizes, starts = (np.reshape(leaf[name], shape) for name in ("sizes", "starts"))
+            spaces.append(MultiDiscrete(sizes, dtype, start=starts))
+        else:
+            spaces.append(Discrete(leaf["sizes"][0], start=leaf["starts"][0]))
+    return _nested(structure, spaces, Tuple, lambda parts: Dict(list(parts.items())))
+
+
+def _nested(node: Structure, leaves: list[Any], as_tuple: Callable[..., Any], as_dict: Callable[..., Any]) -> Any:
+    if "parts" not in node:
+        return leaves.pop(0)
+    parts = {key: _nested(part, leaves, as_tuple, as_dict) for key, part in node["parts"]}
+    return as_tuple(parts.values()) if list(parts) == list(range(len(parts))) else as_dict(parts)
 
 
 def flat_mask(mask: Any, structure: Structure, choices: Choices, size: int) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.spaces import Box, Space
 
 from mbpo_tf.config.presets import DMC_PREFIX
+from mbpo_tf.core.choices import chosen
 from mbpo_tf.core.errors import InputError, TrainingError, one_line
 from mbpo_tf.envs.history import History
 from mbpo_tf.envs.spaces import Spaces
@@ -25,6 +26,16 @@ _REPEATS = {"RepeatAction": "num_repeats", "MaxAndSkipObservation": "_skip"}
 
 class EnvironmentFault(TrainingError):
     """The environment raised, or returned something that is not finite."""
+
+
+NO_COST = 'cost_limit needs a cost, and the task gives no info["cost"]. Give one, or a rule as env.cost=my_module:fn.'
+
+
+def cost_in(info: Mapping[str, Any]) -> float:
+    cost = np.asarray(info.get("cost", 0.0))
+    if cost.size != 1 or cost.dtype.kind not in "biuf" or not 0 <= cost.item() < math.inf:
+        raise InputError(f'info["cost"] is {info["cost"]!r:.60}. Give one finite number, of at least 0.')
+    return float(cost.item())
 
 
 class Outcome(NamedTuple):
@@ -46,6 +57,8 @@ class Task:
         self.is_physical, self.is_seeded = False, True
         self.steps = 0
         """Every call of the environment's `step`."""
+        self.info: Mapping[str, Any] = {}
+        """Of the latest reset or step. Its `cost` is summed over any repeats."""
         self._is_moving = self._is_closed = False
         self.name = env.spec.id if env.spec else type(env.unwrapped).__name__
         self._time_limit = self.most_steps = time_limit_of(env)
@@ -89,7 +102,7 @@ class Task:
             return
         self.reset(seed=0)
         before, steps = [each._elapsed_steps or 0 for each in limits], self.steps
-        outcome = self.step(np.zeros(self.spaces.act_dim, np.float32))
+        outcome = self.step(self._idle_action())
         paces = [
             ((each._elapsed_steps or 0) - start) / (self.steps - steps)
             for each, start in zip(limits, before, strict=True)
@@ -102,28 +115,38 @@ class Task:
     def reset(self, seed: int) -> np.ndarray:
         self._history, self._is_moving = History(self.spaces), False
         with self.blamed("reset"):
-            obs, _ = self.env.reset(seed=seed) if self.is_seeded else self.env.reset()
+            obs, self.info = self.env.reset(seed=seed) if self.is_seeded else self.env.reset()
             self._obs = self.observe(obs, self._history)
         return self._obs.copy()
 
     def step(self, action: np.ndarray) -> Outcome:
-        rewards = []
+        rewards, cost = [], 0.0
         with self.blamed("step"):
             for _ in range(self.spaces.action_repeat):
                 self.steps += 1
-                obs, reward, terminated, truncated, _ = self.env.step(self.spaces.to_env_action(action))
+                obs, reward, terminated, truncated, info = self.env.step(self.spaces.to_env_action(action))
+                cost += cost_in(info)
                 rewards.append(reward)
                 if terminated or truncated:
                     break
             self._history.advance(self._obs, action)
+            self.info = {**info, "cost": cost} if cost or "cost" in info else info
             self._obs, reward = self.observe(obs, self._history), sum(map(self.checked_reward, rewards))
         self._is_moving = not (terminated or truncated)
         return Outcome(self._obs.copy(), reward, bool(terminated), bool(truncated))
 
     def trial(self) -> np.ndarray:
         """All that the environment shows in a reset under a fixed seed and one step."""
-        first, outcome = self.reset(seed=0), self.step(np.zeros(self.spaces.act_dim, np.float32))
+        first, outcome = self.reset(seed=0), self.step(self._idle_action())
         return np.hstack([first, outcome.obs, outcome.reward])
+
+    def _idle_action(self) -> np.ndarray:
+        return chosen(np.zeros(self.spaces.act_dim, np.float32), self.spaces.choices, self.allowed)
+
+    @property
+    def allowed(self) -> np.ndarray | None:
+        """The actions that the coming step may take, if the task says."""
+        return self.spaces.allowed(self.info.get("action_mask"))
 
     def rest(self) -> None:
         """Reset a machine whose episode was cut short, or it would be left with its last action applied."""

@@ -13,7 +13,7 @@ from gymnasium.vector.utils import iterate
 from mbpo_tf.core.seeding import Stream, integer_seed
 from mbpo_tf.core.transitions import Transition
 from mbpo_tf.envs.history import History
-from mbpo_tf.envs.task import EnvironmentFault, Outcome, Task, UnnamedTask, time_limit_of, wrappers_of
+from mbpo_tf.envs.task import EnvironmentFault, Outcome, Task, UnnamedTask, cost_in, time_limit_of, wrappers_of
 
 
 class VectorTask(Task):
@@ -37,13 +37,16 @@ class VectorTask(Task):
         declared = getattr(vector.unwrapped, "max_episode_steps", getattr(vector.spec, "max_episode_steps", None))
         self._time_limit = self.most_steps = time_limit_of(copies[0]) if copies else declared
         self._keeps_final_obs = False
+        self.infos: list[dict[str, Any]] = []
         self._mode = AutoresetMode(vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
 
     def reset(self, seed: int) -> np.ndarray:
         self._histories = [History(self.spaces) for _ in range(self.instance.num_envs)]
         self._is_resetting = np.zeros(self.instance.num_envs, bool)
         with self.blamed("reset"):
-            frames = self._split(self.instance.reset(seed=seed if self.is_seeded else None)[0])
+            obs, info = self.instance.reset(seed=seed if self.is_seeded else None)
+            frames = self._split(obs)
+            self._see(info)
             self.observations = [self.observe(*pair) for pair in zip(frames, self._histories, strict=True)]
         return self.observations[0]
 
@@ -57,6 +60,8 @@ class VectorTask(Task):
             obs, rewards, terminated, truncated, info = self.instance.step(self.spaces.to_env_action(actions))
             self.steps += int((~self._is_resetting).sum())
             ended, frames = np.logical_or(terminated, truncated), self._split(obs)
+            self._see(info)
+            self.step_infos = [each.get("final_info", each) for each in self.infos]
             for copy, history in enumerate(self._histories):
                 if not self._is_resetting[copy]:
                     history.advance(self.observations[copy], actions[copy])
@@ -69,7 +74,11 @@ class VectorTask(Task):
                 if ended[copy] or self._is_resetting[copy]:
                     history.reset()
             if self._mode == AutoresetMode.DISABLED and ended.any():
-                frames = self._split(self.instance.reset(options={"reset_mask": ended})[0])
+                obs, info = self.instance.reset(options={"reset_mask": ended})
+                frames, self.infos = (
+                    self._split(obs),
+                    [_info_of(info, n) if ended[n] else each for n, each in enumerate(self.infos)],
+                )
             self._is_resetting = ended & (self._mode == AutoresetMode.NEXT_STEP)
             self.observations = [self.observe(*pair) for pair in zip(frames, self._histories, strict=True)]
         return outcomes
@@ -83,8 +92,18 @@ class VectorTask(Task):
                 f"{self.name} overwrote its final observation (return copies, or use AutoresetMode.NEXT_STEP)"
             )
 
+    def _see(self, info: dict[str, Any]) -> None:
+        self.infos = [_info_of(info, copy) for copy in range(self.instance.num_envs)]
+        self.info = self.infos[0]
+
     def _split(self, obs: Any) -> list[Any]:
         return list(iterate(self.instance.observation_space, obs))
+
+
+def _info_of(info: dict[str, Any], copy: int) -> dict[str, Any]:
+    """gymnasium keeps an array for each key, and under `_key` the copies that have it."""
+    held = {key: value for key, value in info.items() if f"_{key}" in info and info[f"_{key}"][copy]}
+    return {key: _info_of(value, copy) if isinstance(value, dict) else value[copy] for key, value in held.items()}
 
 
 class VectorCollector:
@@ -96,7 +115,7 @@ class VectorCollector:
         self._is_reset = False
         self._waiting: deque[tuple[int, Transition]] = deque()
 
-    def next(self, explore: Callable[[np.ndarray, int], np.ndarray], episodes: int) -> tuple[int, Transition]:
+    def next(self, explore: Callable[[np.ndarray, int, Any], np.ndarray], episodes: int) -> tuple[int, Transition]:
         """A copy's number and its transition. `explore` also gets that number, to draw other noise for each."""
         task = self.task
         if not self._is_reset:
@@ -104,10 +123,12 @@ class VectorCollector:
             self._is_reset = True
         while not self._waiting:
             observations = task.observations
-            actions = np.array([explore(obs, copy) for copy, obs in enumerate(observations)])
+            actions = np.array(
+                [explore(obs, copy, task.infos[copy].get("action_mask")) for copy, obs in enumerate(observations)]
+            )
             for copy, outcome in task.step_all(actions).items():
-                action = task.spaces.to_env_action(actions[copy])
-                self._waiting.append(
-                    (copy, Transition(observations[copy], action, outcome.reward, outcome.obs, *outcome[2:]))
-                )
+                action, info = task.spaces.to_env_action(actions[copy]), task.step_infos[copy]
+                flags = outcome.terminated, outcome.truncated
+                step = Transition(observations[copy], action, outcome.reward, outcome.obs, *flags, cost_in(info), info)
+                self._waiting.append((copy, step))
         return self._waiting.popleft()

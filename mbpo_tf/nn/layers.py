@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -116,26 +117,29 @@ def _layer_normalised(x: Tensor) -> Tensor:
 
 
 class Standardizer(keras.Layer):
-    """(x − mean) / std per column, clipped to ±`limit`. Until fitted, it only clips."""
+    """(x − mean) / std per column, clipped to ±`limit`. Until fitted, it only clips.
 
-    def __init__(self, name: str, size: int, limit: float | None = STANDARDISED_LIMIT) -> None:
+    The `unscaled` columns stay as they are. A rare value of a one-hot one would otherwise be enormous.
+    """
+
+    def __init__(self, name: str, size: int, limit: float | None = STANDARDISED_LIMIT, unscaled: Any = False) -> None:
         super().__init__(name=name, dtype="float32")
-        self.limit = limit
+        self.limit, self.unscaled = limit, np.broadcast_to(unscaled, size)
         self.mean = new_weight(self, "mean", np.zeros(size), trainable=False)
         self.std = new_weight(self, "std", np.ones(size), trainable=False)
         self.built = True
 
     def fit(self, values: np.ndarray) -> None:
         mean, std = mean_and_std(values)
-        self.mean.assign(mean)
-        self.std.assign(std)
+        self.mean.assign(np.where(self.unscaled, 0, mean))
+        self.std.assign(np.where(self.unscaled, 1, std))
 
     def follow(self, batch: Tensor, rate: Tensor) -> None:
         """Move a little towards the statistics of `batch` [B, size]. A column that is constant there keeps its std."""
         mean, variance = self.mean.value, tf.square(self.std.value)
         varies = tf.reduce_max(batch, axis=0) > tf.reduce_min(batch, axis=0)
         # A std of just 1 only stands in for that of a column which has never moved, in whatever units.
-        rate = tf.where(varies & (variance == 1), 1.0, rate)
+        rate = tf.where(varies & (variance == 1), 1.0, rate) * np.float32(~self.unscaled)
         self.mean.assign(mean + rate * (tf.reduce_mean(batch, axis=0) - mean))
         seen = tf.where(varies, tf.reduce_mean(tf.square(batch - self.mean.value), axis=0), variance)
         self.std.assign(tf.sqrt((1 - rate) * variance + rate * seen))

@@ -41,6 +41,12 @@ def robust_loss(mean: Tensor, target: Tensor) -> Tensor:
     return _over_known(mean, target, lambda error: tf.sqrt(tf.square(error) + 0.01))
 
 
+def categorical_loss(logits: Tensor, one_hot: Tensor) -> Tensor:
+    """Σ over members of the mean cross-entropy. Both [E, B, K], and a NaN is a value that is not known."""
+    known = tf.where(tf.math.is_nan(one_hot), 0.0, one_hot)
+    return -tf.reduce_sum(tf.reduce_mean(known * tf.nn.log_softmax(logits), axis=1))
+
+
 def _over_known(mean: Tensor, target: Tensor, loss_of_error: Callable[[Tensor], Tensor]) -> Tensor:
     """A target that is NaN is not known, and costs nothing."""
     is_unknown = tf.math.is_nan(target)

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from mbpo_tf.config.algorithm_sections import ExploreConfig
+from mbpo_tf.core.choices import Choices, chosen, gumbel, is_choice
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import LAYER_NORM_EPSILON
 
@@ -36,6 +37,11 @@ class Actor(Protocol):
         """[..., S] -> [..., A]. Deterministic unless given a generator."""
 
     def state(self) -> State: ...
+
+
+def masked_action(actor: Any, obs: np.ndarray, rng: Normals | None, allowed: np.ndarray | None) -> np.ndarray:
+    """Only an actor of discrete choices takes `allowed`, which is bool [..., A]."""
+    return actor.act(obs, rng) if allowed is None else actor.act(obs, rng, allowed)
 
 
 def clip(x: Any, limit: float) -> Any:
@@ -108,6 +114,8 @@ class TanhGaussianActor(SavedActor):
     kind = "tanh_gaussian"
     activation: str = "relu"
     """Of the hidden layers. Files of format version 1 do not store it."""
+    choices: Choices = ()
+    """The one-hot groups among the actions, whose means are their logits."""
 
     def __post_init__(self) -> None:
         if self.activation not in ACTIVATIONS:
@@ -117,11 +125,14 @@ class TanhGaussianActor(SavedActor):
         """The mean and log-std, before squashing."""
         return _gaussian(self.network, self.standardised(obs), self.activation)
 
-    def act(self, obs: np.ndarray, rng: Normals | None = None) -> np.ndarray:
+    def act(self, obs: np.ndarray, rng: Normals | None = None, allowed: np.ndarray | None = None) -> np.ndarray:
         mean, log_std = self.gaussian(obs)
-        if rng is None:
-            return np.tanh(mean)
-        return np.tanh(mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32))
+        noise = None if rng is None else rng.standard_normal(mean.shape, np.float32)
+        action = np.tanh(mean if noise is None else mean + np.exp(log_std) * noise)
+        if not self.choices:
+            return action
+        scores = mean if noise is None else mean + gumbel(noise)
+        return chosen(np.where(is_choice(self.choices, mean.shape[-1]), scores, action), self.choices, allowed)
 
 
 @dataclass(frozen=True, eq=False)

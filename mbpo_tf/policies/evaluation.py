@@ -7,8 +7,8 @@ import numpy as np
 
 from mbpo_tf.core.seeding import Stream, integer_seed
 from mbpo_tf.envs.rules import Rule
-from mbpo_tf.envs.task import Task
-from mbpo_tf.policies.actors import Actor
+from mbpo_tf.envs.task import Task, cost_in
+from mbpo_tf.policies.actors import Actor, masked_action
 
 STEPS_WITHOUT_TIME_LIMIT = 1000
 
@@ -44,29 +44,33 @@ def evaluate(
     starts: Starts = Starts.USUAL,
     max_steps: int | None = None,
     objective: Rule | None = None,
+    cost: Rule | None = None,
 ) -> dict[str, float | None] | None:
     """The episodes' return and length, or None if cancelled. The same `seed` gives the same episodes.
 
-    With an `objective` the return is of that, and `task_return_mean` is the task's own.
+    With an `objective` the return is of that, and `task_return_mean` is the task's own. A task that has
+    costs, by the rule `cost` or its own, also gets `cost_mean`.
     """
-    returns, task_returns, lengths = [], [], []
+    returns, task_returns, lengths, costs, has_costs = [], [], [], [], bool(cost)
     for episode in range(episodes):
         obs = start_episode(task, actor, starts.seed(seed, episode))
-        states, actions, rewards = [obs], [], []
+        states, actions, rewards, own_cost = [obs], [], [], 0.0
         for _ in range(step_limit(task, max_steps or task.most_steps)):
             if cancelled():
                 return None
-            actions.append(actor.act(obs))
+            actions.append(masked_action(actor, obs, None, task.allowed))
             obs, reward, terminated, truncated = task.step(actions[-1])
             states.append(obs)
             rewards.append(reward)
+            own_cost, has_costs = own_cost + cost_in(task.info), has_costs or "cost" in task.info
             if terminated or truncated:
                 break
         if episode == episodes - 1:  # the others are followed by a reset
             task.rest()
         task_returns.append(sum(rewards))
-        if objective:
-            rewards = objective(np.array(states[:-1]), np.array(actions), np.array(states[1:])).tolist()
+        steps = np.array(states[:-1]), np.array(actions), np.array(states[1:])
+        rewards = objective(*steps).tolist() if objective else rewards
+        costs.append(float(cost(*steps).sum()) if cost else own_cost)
         returns.append(sum(rewards))
         lengths.append(len(rewards))
     summaries: dict[str, tuple[Callable[..., float], list[float] | list[int]]] = {
@@ -76,5 +80,6 @@ def evaluate(
         "return_max": (np.max, returns),
         "length_mean": (np.mean, lengths),
         **({"task_return_mean": (np.mean, task_returns)} if objective else {}),
+        **({"cost_mean": (np.mean, costs)} if has_costs else {}),
     }
     return {name: float(summary(values)) if episodes else None for name, (summary, values) in summaries.items()}

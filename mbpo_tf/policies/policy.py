@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from mbpo_tf.config.loading import load_config
 from mbpo_tf.config.schema import EnvConfig
@@ -15,10 +15,10 @@ from mbpo_tf.core.trust import check_trusted, with_named
 from mbpo_tf.envs.history import History
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
-from mbpo_tf.policies.actors import Actor, actor_from_state
+from mbpo_tf.policies.actors import Actor, actor_from_state, masked_action
 from mbpo_tf.runs.folder import RunFolder
 
-POLICY_FILE = ArchiveFormat("policy", version=2)
+POLICY_FILE = ArchiveFormat("policy", version=3)
 
 
 class Policy:
@@ -40,10 +40,15 @@ class Policy:
         """Call this before each episode. With `env.history`, `act` remembers its observations and actions."""
         self._history.reset()
 
-    def act(self, obs: ArrayLike, deterministic: bool = True, rng: np.random.Generator | None = None) -> np.ndarray:
-        """The action for one observation, or the actions for a batch. Pass `rng` to repeat sampled actions."""
-        obs = self._history.stack(obs)
-        action = self.actor.act(obs, None if deterministic else rng or self._rng)
+    def act(
+        self, obs: Any, deterministic: bool = True, rng: np.random.Generator | None = None, *, action_mask: Any = None
+    ) -> Any:
+        """The action for one observation, or the actions for a batch, as the task takes them.
+
+        Pass `rng` to repeat sampled actions, and the task's `info["action_mask"]` if it has one.
+        """
+        obs, allowed = self._history.stack(obs), self.spaces.allowed(action_mask)
+        action = masked_action(self.actor, obs, None if deterministic else rng or self._rng, allowed)
         self._history.advance(obs, action)
         return self.spaces.to_env_action(action)
 

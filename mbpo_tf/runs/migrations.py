@@ -22,9 +22,9 @@ def upgrade_training_data(state: State, version: int) -> State:
 def upgrade_model(state: State, version: int) -> State:
     if state.get("sample") is not None:
         state["sample"] = with_costs(state["sample"])
-    _upgrade_ensemble(state["ensemble"])
     _upgrade_terminal_model(state.get("termination"), state["ensemble"]["shape"]["act_dim"])
-    return state
+    fitted = _as_fitted(state.pop("ensemble"))
+    return state | fitted
 
 
 def upgrade_checkpoint(state: State, version: int) -> State:
@@ -33,14 +33,23 @@ def upgrade_checkpoint(state: State, version: int) -> State:
     if state.get("imagination"):
         state["imagination"] = _as_rounds(state["imagination"], state.pop("rollouts"), state["task"]["spaces"])
     config = validated(upgraded(state["config"] | {"format_version": version}))
-    return state | {"config": config.model_dump(), "written_as": version}
+    if config.starts_as_copy and config.looks_ahead and config.agent.cls is None and "agent" not in state["parts"]:
+        state["agent"]["teacher"] = state["agent"]["actor"]
+    controller = {"is_relieved": True, "acted_until": 0, "seen": []}
+    added: State = {"terminations": 0, "dropped_updates": [0, 0], "total_cost": None}
+    added["exploration"] = {"is_sated": False, "controller": controller, "rule": None}
+    return added | state | {"config": config.model_dump(), "written_as": version}
 
 
-def _upgrade_ensemble(ensemble: State) -> None:
-    """Version 2 had one variance for all states, as today's calibration has before its head is fitted."""
-    if calibration := ensemble.get("calibration"):
-        error = np.minimum(np.sqrt(calibration.pop("variance")) / ensemble["targets"]["std"], 1)
-        calibration |= {"error": error, "inflation": np.zeros_like(error)}
+def _as_fitted(ensemble: State) -> State:
+    """Version 2 kept its measurements inside the ensemble. It had one variance for all states, as today's calibration
+    has before its head is fitted."""
+    ensemble["shape"] = {"constant_noise": False, "residual": False, "history": 1, "choices": []} | ensemble["shape"]
+    calibration = {name: dict(ensemble[name]) for name in ("inputs", "targets")}
+    if old := ensemble.pop("calibration", None):
+        calibration["noise"] = {"error": np.minimum(np.sqrt(old.pop("variance")) / ensemble["targets"]["std"], 1)}
+        calibration["outcomes"] = old
+    return {"weights": ensemble, "calibration": calibration | {"held_out": ensemble.pop("held_out", {})}}
 
 
 def _upgrade_terminal_model(model: State | None, act_dim: int) -> None:
@@ -78,28 +87,30 @@ def _split_refits_from_rollouts(state: State) -> None:
 def _as_rounds(old: State, rollouts: State, spaces: State) -> State:
     """Before version 3, only the ensemble reached the agent late, and no rule was ever overruled."""
     trainer, distilled, copy = old["fitter"], old["distilled_rules"] or {}, old["fitter"].pop("copy", None)
+    model = {"fits": trainer["fits"], "data_end": trainer.get("data_end", 0), "optimizer": None}
+    model |= {"is_fitting": old["is_fitting"], "is_loaded": trainer.get("is_pretrained", False)}
     if old["ensemble"]:
-        trainer |= {"ensemble": old["ensemble"], "progress": None}  # a refit under way begins again
-        _upgrade_ensemble(trainer["ensemble"])
+        model |= _as_fitted(old["ensemble"])
+        model["weights"]["training"] = trainer | {"progress": None}  # a refit under way begins again
+    else:
+        model |= {"weights": trainer["model"], "calibration": None}
     _upgrade_terminal_model(old["terminal_model"], np.size(spaces["action_low"]))
     trust = {name: distilled.pop(name) for name in ("caution", "is_mature") if name in distilled}
     rules = {
         "overruled": [],
         "ending_rewards": None,
+        "costs": None,
         "terminal_model": old["terminal_model"],
         "distilled_rules": distilled,
     }
-    if copy:
-        _upgrade_ensemble(copy["ensemble"])
     model = {
-        "trainer": trainer,
+        "model": model,
         "rules": rules,
-        "copy": copy and {"ensemble": copy["ensemble"], "rules": rules},
-        "differentiable": trust | {"correction": None},
+        "copy": copy and {"fitted": _as_fitted(copy["ensemble"]), "rules": rules},
+        "differentiable": trust | {"correction": None, "curiosity": 0, "step_limit": 0},
         "metrics": old["metrics"] | ((copy or {}).get("undelivered") or {}),
         "refits": old["points_done"],
         "delivered_fits": (copy or trainer)["fits"],
-        "is_fitting": old["is_fitting"],
     }
     progress = {"rounds": rollouts["rounds"], "undelivered": None}
     progress["is_behind"] = bool(copy and copy["undelivered"] and rollouts["rounds"] == old["points_done"])

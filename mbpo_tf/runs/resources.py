@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from mbpo_tf.config.readers import is_read
+from mbpo_tf.config.algorithms import is_read
 from mbpo_tf.config.schedule import UpdateSchedule, largest_model_pool, offline_block
 from mbpo_tf.config.schema import Config
 from mbpo_tf.core.errors import InputError

@@ -14,13 +14,13 @@ from mbpo_tf.config.loading import config_text, dotted_values, revise
 from mbpo_tf.config.schema import INCIDENTAL_KEYS, Config
 from mbpo_tf.core.errors import InputError, require_extra
 from mbpo_tf.core.storage import write_text
-from mbpo_tf.opening import check_resumable
-from mbpo_tf.plan import make_plan
 from mbpo_tf.runs.folder import RunFolder, exclusive
 from mbpo_tf.runs.resources import divide_machine
 from mbpo_tf.study.grid import Point, at_point
 from mbpo_tf.study.launchers import Job, Launch, run_here, run_on_ray
 from mbpo_tf.study.runs import Run, find_runs, read_run
+from mbpo_tf.wiring.opening import check_resumable
+from mbpo_tf.wiring.plan import make_plan
 
 logger = logging.getLogger(__name__)
 

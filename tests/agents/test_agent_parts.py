@@ -7,7 +7,7 @@ from mbpo_tf.agents.interface import TD_ERRORS
 from mbpo_tf.agents.offline.bcq import mixed_value
 from mbpo_tf.agents.sac import max_backup_value
 from mbpo_tf.config.algorithm_sections import OptimizerConfig
-from mbpo_tf.config.readers import is_read
+from mbpo_tf.config.algorithms import is_read
 from mbpo_tf.core.storage import named_arrays
 from mbpo_tf.nn.backend import keras, tf
 from mbpo_tf.nn.distributions import action_log_prob

@@ -11,7 +11,7 @@ import mbpo_tf
 from helpers import ROOT, assert_same_run, documented_metrics, tiny_config
 from mbpo_tf.agents import building
 from mbpo_tf.agents.agent import Agent
-from mbpo_tf.agents.algorithms import ALGORITHMS
+from mbpo_tf.config.algorithms import ALGORITHMS
 from mbpo_tf.nn.backend import tf
 from mbpo_tf.policies.scoring import score_policy
 

@@ -5,7 +5,7 @@ import pytest
 
 import mbpo_tf
 from helpers import mlp, swish
-from mbpo_tf.agents.building import build_agent
+from mbpo_tf.agents.checks import build_agent
 from mbpo_tf.agents.interface import Due, Updates
 from mbpo_tf.nn.backend import compiling, tf
 from mbpo_tf.nn.distributions import Noise

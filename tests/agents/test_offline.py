@@ -11,13 +11,14 @@ import pytest
 
 import mbpo_tf
 from helpers import assert_same_run, finish, logged_rows, run, start, tiny_config, wait_until
-from mbpo_tf.agents.algorithms import ALGORITHMS, check_algorithm
 from mbpo_tf.buffers import split_extras
+from mbpo_tf.config.algorithms import ALGORITHMS
 from mbpo_tf.config.loading import config_text, idle_keys
 from mbpo_tf.config.presets import PRESETS
 from mbpo_tf.datasets.preparation import returns_to_go
 from mbpo_tf.learner import Learner
-from mbpo_tf.plan import make_plan
+from mbpo_tf.wiring.checks import check_algorithm
+from mbpo_tf.wiring.plan import make_plan
 
 LINE = "toy_tasks:Line-v0"
 

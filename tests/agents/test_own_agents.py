@@ -11,7 +11,7 @@ import pytest
 import mbpo_tf
 from helpers import assert_same_run, tiny_config
 from mbpo_tf.agents.blocks import Critics, GaussianPolicy, as_actor, swish
-from mbpo_tf.agents.building import build_agent
+from mbpo_tf.agents.checks import build_agent
 from mbpo_tf.agents.interface import Updates
 from mbpo_tf.config.schedule import UpdateSchedule
 from mbpo_tf.core.errors import InputError, NonFiniteError

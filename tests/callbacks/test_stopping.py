@@ -91,7 +91,7 @@ def test_wandb_hears_of_a_failure_but_a_stop_is_none(monkeypatch):
     codes = []
     run = SimpleNamespace(log=lambda *_, **__: None, finish=lambda exit_code: codes.append(exit_code))
     monkeypatch.setitem(sys.modules, "wandb", SimpleNamespace(init=lambda **_: run, Settings=dict, Error=OSError))
-    monkeypatch.setattr("mbpo_tf.plan.require_extra", lambda *_: None)
+    monkeypatch.setattr("mbpo_tf.wiring.plan.require_extra", lambda *_: None)
     logged = tiny_config("toy_tasks:Line-v0", {"log.wandb_project": "x"}, algo="sac", steps=30)
     mbpo_tf.resume(stopped(logged))
     with pytest.raises(ZeroDivisionError):

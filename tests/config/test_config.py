@@ -6,10 +6,8 @@ from hypothesis import strategies as st
 
 from helpers import ROOT
 from mbpo_tf import InputError, load_config
-from mbpo_tf.agents.algorithms import ALGORITHMS
 from mbpo_tf.config.keys import KEYS
 from mbpo_tf.config.loading import config_text
-from mbpo_tf.config.presets import algorithm_names
 from mbpo_tf.config.reference import reference_page
 from mbpo_tf.config.yaml_text import MAX_FILE_BYTES, dump_yaml, parse_yaml
 
@@ -46,10 +44,6 @@ def test_algorithm_rows(algo, expected):
     config = load_config(env="HalfCheetah-v4", algo=algo, preset="paper")
     a = config.agent
     assert (a.num_critics, a.target_subset, a.critic_utd, a.actor_utd, config.rollout.real_ratio) == expected
-
-
-def test_every_algorithm_has_both_its_row_and_its_numbers():
-    assert sorted(ALGORITHMS) == sorted(algorithm_names())
 
 
 def test_later_wins(tmp_path):

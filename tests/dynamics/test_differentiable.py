@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from mbpo_tf.dynamics.fitting import EnsembleTrainer, Progress
 
 import mbpo_tf
 import static_fns
@@ -12,7 +13,6 @@ from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.dynamics.correction import Correction
 from mbpo_tf.dynamics.differentiable import DifferentiableModel
 from mbpo_tf.dynamics.ensemble import Ensemble
-from mbpo_tf.dynamics.fitting import EnsembleTrainer, Progress
 from mbpo_tf.dynamics.io.files import EnsembleShape
 from mbpo_tf.dynamics.ruled_model import RuledModel
 from mbpo_tf.dynamics.splits import Split

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
+from mbpo_tf.dynamics.fitting import EnsembleTrainer
+from mbpo_tf.dynamics.model_env import ModelEnv, ModelStep
 
 from helpers import assert_same_arrays, mlp, swish
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import ModelConfig, RolloutConfig
 from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.dynamics.ensemble import Ensemble
-from mbpo_tf.dynamics.fitting import EnsembleTrainer
 from mbpo_tf.dynamics.io.files import EnsembleShape
-from mbpo_tf.dynamics.model_env import ModelEnv, ModelStep
 from mbpo_tf.dynamics.splits import Split
 from mbpo_tf.envs.rules import never
 from mbpo_tf.nn.backend import tf

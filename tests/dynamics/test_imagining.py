@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from mbpo_tf.dynamics.numpy_model import NumpyEnsemble
 
 import mbpo_tf
 from mbpo_tf.dynamics.ensemble import Ensemble
 from mbpo_tf.dynamics.io.files import ACTIVATIONS, EnsembleShape, read_model
-from mbpo_tf.dynamics.numpy_model import NumpyEnsemble
 from mbpo_tf.nn.backend import compiling
 
 

@@ -17,7 +17,7 @@ from mbpo_tf.core.transitions import Batch
 from mbpo_tf.dynamics.io.files import ACTIVATIONS
 from mbpo_tf.dynamics.io.importing import check_against
 from mbpo_tf.dynamics.io.sources import find_model, read_any_model
-from mbpo_tf.plan import OwnParts, make_plan
+from mbpo_tf.wiring.plan import OwnParts, make_plan
 
 E, RNG = 3, np.random.default_rng(0)
 

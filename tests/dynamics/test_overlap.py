@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from mbpo_tf.dynamics.fitting import EnsembleTrainer
 
 import mbpo_tf
 from helpers import assert_same_run, tiny_config
 from mbpo_tf.core.errors import NonFiniteError, TrainingError
-from mbpo_tf.dynamics.fitting import EnsembleTrainer
 
 SETTINGS = {"warmup_steps": 40, "epoch_length": 25, "model.train_freq": 20, "model.overlap": True}
 

@@ -7,7 +7,7 @@ import pytest
 
 import mbpo_tf
 from helpers import tiny_config
-from mbpo_tf.plan import make_plan
+from mbpo_tf.wiring.plan import make_plan
 
 LINE, GOAL = "toy_tasks:Line-v0", {"env.objective": "toy_tasks:at_a_half"}
 TINY = {"model.hidden_dim": 8, "model.hidden_layers": 1, "model.num_networks": 2, "model.num_elites": 1}

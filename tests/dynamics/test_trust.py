@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from mbpo_tf.dynamics.model_env import ModelStep
 
 import mbpo_tf
 from helpers import WithoutUpdates, tiny_config
@@ -9,7 +10,6 @@ from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import RolloutConfig
 from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.dynamics import refits
-from mbpo_tf.dynamics.model_env import ModelStep
 from mbpo_tf.rollouts import Rollouts
 
 

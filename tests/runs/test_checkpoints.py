@@ -16,12 +16,12 @@ from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.callbacks.stopping import StopRequest
 from mbpo_tf.core.transitions import Layout
 from mbpo_tf.learner import Learner
-from mbpo_tf.plan import make_plan
 from mbpo_tf.runs import checkpoints
 from mbpo_tf.runs.checkpoints import Checkpoints
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.metrics import read_metrics
 from mbpo_tf.trainer import Trainer
+from mbpo_tf.wiring.plan import make_plan
 
 LAYOUT = Layout(1, 1)
 SETTINGS = {

@@ -1,20 +1,23 @@
-"""The dynamics model file, which rebuilds the ensemble alone. Reading one does not import TensorFlow."""
+"""The dynamics model file, which rebuilds the model alone. Reading one does not import TensorFlow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.core.storage import ArchiveFormat, State, named_arrays
 from mbpo_tf.core.transitions import SMALL_HIDDEN, Layout, frame_size
+from mbpo_tf.dynamics.io.forward import ACTIVATIONS
+from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.runs.migrations import upgrade_model
 
 MODEL_FILE = ArchiveFormat("dynamics model", version=3, upgrade=upgrade_model)
 SAMPLE_SIZE = 4000
-ACTIVATIONS = ("swish", "relu", "tanh", "sigmoid", "leaky_relu", "elu", "gelu")
+# Of the values that a held input jumps to.
+HELD_LEVELS = 64
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class EnsembleShape:
     """Whether each hidden layer after the first adds to its input."""
     history: int = 1
     """The members predict only the newest of so many observations."""
+    choices: list[Any] = field(default_factory=list)
+    """The one-hot groups among those, for which they give logits."""
 
     @property
     def frame_dim(self) -> int:
@@ -47,7 +52,8 @@ class EnsembleShape:
 
 
 class SavedModel(NamedTuple):
-    ensemble: State
+    weights: Any
+    """The model's own state, or None if it keeps none."""
     task: State | None
     """None for an imported model, whose file names no task."""
     env_steps: int | None
@@ -58,10 +64,18 @@ class SavedModel(NamedTuple):
     """Of a model without a task, if known: the `low` and `high` that its actions of −1 and 1 stand for."""
     sample: np.ndarray | None = None
     """Some of the transitions that it was fitted on, oldest first, as a replay buffer holds them. Not in format 1."""
+    calibration: State | None = None
+    own: State | None = None
+    """The `cls` and `kwargs` of a user's model."""
+    maker: Any = None
+    """Its class or object, where that came from Python. It is not stored."""
 
     @property
     def shape(self) -> EnsembleShape:
-        return EnsembleShape(**self.ensemble["shape"])
+        if not (self.own and self.task):
+            return EnsembleShape(**self.weights["shape"])
+        spaces = Spaces.from_state(self.task["spaces"])
+        return EnsembleShape(spaces.obs_dim, spaces.act_dim, 1, 0, 0, history=spaces.history)
 
     @property
     def objective(self) -> str | None:
@@ -74,7 +88,7 @@ class SavedModel(NamedTuple):
         return bool((self.termination or {}).get("overrules"))
 
     def write(self, path: Path) -> None:
-        MODEL_FILE.write(path, self._asdict())
+        MODEL_FILE.write(path, self._replace(maker=None)._asdict())
 
 
 def sample_of(buffer: ReplayBuffer) -> np.ndarray:
@@ -87,7 +101,9 @@ def read_model(path: Path) -> SavedModel:
     state = MODEL_FILE.read(path)
     with MODEL_FILE.reading(path):
         model = SavedModel(**state)
-        check_ensemble(model.ensemble)
+        if not model.own:
+            check_ensemble(model.weights)
+        _check_calibration(model.calibration or {}, model.shape)
         sample, width = model.sample, Layout(model.shape.obs_dim, model.shape.act_dim).width
         if sample is not None and not (sample.shape[1:] == (width,) and len(sample) and np.isfinite(sample).all()):
             raise ValueError("its sample of transitions does not suit it")
@@ -106,21 +122,27 @@ def check_ensemble(state: State) -> None:
     for index, (fan_in, fan_out) in enumerate(pairwise(shape.sizes)):
         expected[f"network/kernel_{index}"] = (shape.members, fan_in, fan_out)
         expected[f"network/bias_{index}"] = (shape.members, 1, fan_out)
-    if "calibration" in state or shape.constant_noise:
-        expected |= {f"calibration/{name}": (targets,) for name in ("error", "inflation", "low", "high")}
-    if "calibration_head" in state:
-        for index, (fan_in, fan_out) in enumerate(pairwise((inputs, *SMALL_HIDDEN, 3 * targets))):
-            expected[f"calibration_head/kernel_{index}"] = (fan_in, fan_out)
-            expected[f"calibration_head/bias_{index}"] = (1, fan_out)
-    if "held_out" in state:
-        expected |= {"held_out/error": (targets,), "held_out/disagreement": ()}
+    _check_arrays(state, expected)
+    if not len(state["elites"]) or not set(state["elites"].tolist()) <= set(range(shape.members)):
+        raise ValueError(f"its elites are not among its {shape.members} members")
+    if shape.activation not in ACTIVATIONS or shape.act_dim < 1:
+        raise ValueError(f"it has the activation {shape.activation} and {shape.act_dim} actions")
+
+
+def _check_calibration(state: State, shape: EnsembleShape) -> None:
+    inputs, targets = shape.sizes[0], 1 + shape.frame_dim
+    expected: dict[str, tuple[int, ...]] = {"inputs/mean": (inputs,), "inputs/std": (inputs,)}
+    expected |= {"held_out/disagreement": (), "outcomes/jump_rate": (targets - 1,)}
+    expected["outcomes/levels"] = (targets - 1, HELD_LEVELS)
+    for index, (fan_in, fan_out) in enumerate(pairwise((inputs, *SMALL_HIDDEN, 3 * targets))):
+        expected |= {f"head/kernel_{index}": (fan_in, fan_out), f"head/bias_{index}": (1, fan_out)}
+    _check_arrays(state, {name: expected.get(name, (targets,)) for name, _ in named_arrays(state)})
+
+
+def _check_arrays(state: State, expected: dict[str, tuple[int, ...]]) -> None:
     arrays = dict(named_arrays(state))
     for name, wanted in expected.items():
         if arrays[name].shape != wanted:
             raise ValueError(f"{name} has shape {arrays[name].shape}, where {wanted} belongs")
         if not np.isfinite(arrays[name]).all() or (name.endswith("std") and (arrays[name] <= 0).any()):
             raise ValueError(f"{name} holds values that cannot be used")
-    if not len(state["elites"]) or not set(state["elites"].tolist()) <= set(range(shape.members)):
-        raise ValueError(f"its elites are not among its {shape.members} members")
-    if shape.activation not in ACTIVATIONS or shape.act_dim < 1:
-        raise ValueError(f"it has the activation {shape.activation} and {shape.act_dim} actions")

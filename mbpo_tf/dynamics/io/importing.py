@@ -15,7 +15,8 @@ from mbpo_tf.config.yaml_text import decode_text
 from mbpo_tf.core.errors import InputError, one_line
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Batch
-from mbpo_tf.dynamics.io.files import ACTIVATIONS, EnsembleShape, SavedModel, check_ensemble
+from mbpo_tf.dynamics.io.files import EnsembleShape, SavedModel, check_ensemble
+from mbpo_tf.dynamics.io.forward import ACTIVATIONS, gaussian
 from mbpo_tf.envs.spaces import Spaces
 
 logger = logging.getLogger(__name__)
@@ -77,7 +78,7 @@ def assemble(
 
 def in_units_of(model: SavedModel, spaces: Spaces | None) -> SavedModel:
     """A model that was imported or fitted without its task, made to take this task's actions scaled to [−1, 1]."""
-    if spaces is None or model.shape.act_dim != spaces.act_dim:
+    if spaces is None or model.own or model.shape.act_dim != spaces.act_dim:
         return model
     bounds = {"low": spaces.action_low.ravel(), "high": spaces.action_high.ravel()}
     if not model.task:
@@ -101,11 +102,15 @@ def _rescaled(model: SavedModel, was: State, bounds: State) -> SavedModel:
         values[..., actions] = (old_centre + old_radius * values[..., actions] - centre) / radius
         return values
 
-    std = model.ensemble["inputs"]["std"].copy()
-    std[actions] *= old_radius / radius
-    inputs = {"mean": converted(model.ensemble["inputs"]["mean"]), "std": std}
+    def with_inputs(state: Any) -> Any:
+        if not (state and "inputs" in state):
+            return state
+        std = state["inputs"]["std"].copy()
+        std[actions] *= old_radius / radius
+        return state | {"inputs": {"mean": converted(state["inputs"]["mean"]), "std": std}}
+
     sample = None if model.sample is None else converted(model.sample)
-    return model._replace(ensemble=model.ensemble | {"inputs": inputs}, sample=sample)
+    return model._replace(weights=with_inputs(model.weights), calibration=with_inputs(model.calibration), sample=sample)
 
 
 def _centre_and_radius(bounds: State) -> tuple[np.ndarray, np.ndarray]:
@@ -196,7 +201,7 @@ def spelled(choices: Choices) -> str:
 def _better_choices(ensemble: State, data: Batch, free: Sequence[str]) -> Choices:
     """The changes to the `free` choices that halve the error and beat a constant, if any do."""
     shape = ensemble["shape"]
-    values = {"activation": ACTIVATIONS, "predict_delta": (True, False)}
+    values = {"activation": tuple(ACTIVATIONS), "predict_delta": (True, False)}
     readings = [dict(zip(free, each, strict=True)) for each in product(*(values[name] for name in free))]
     errors = [_relative_error(ensemble | {"shape": shape | reading}, data) for reading in readings]
     if min(errors) >= min(1, _relative_error(ensemble, data) / 2):
@@ -206,25 +211,12 @@ def _better_choices(ensemble: State, data: Batch, free: Sequence[str]) -> Choice
 
 def _relative_error(ensemble: State, data: Batch) -> float:
     """The squared error of the elites' mean, as a share of each target's variance, averaged over the targets."""
-    from scipy.special import expit, ndtr
-
-    activation = {
-        "swish": lambda x: x * expit(x),
-        "relu": lambda x: np.maximum(x, 0),
-        "leaky_relu": lambda x: np.maximum(x, 0.01 * x),
-        "elu": lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0)),
-        "gelu": lambda x: x * ndtr(x),
-        "tanh": np.tanh,
-        "sigmoid": expit,
-    }[ensemble["shape"]["activation"]]
-    shape, network, elites = EnsembleShape(**ensemble["shape"]), ensemble["network"], ensemble["elites"]
+    shape = EnsembleShape(**ensemble["shape"])
     every = -(-len(data.obs) // MOST_CHECKED)
     obs, action, reward, next_obs = (each[::every] for each in (data.obs, data.action, data.reward, data.next_obs))
-    x = (np.hstack([obs, action], dtype=np.float32) - ensemble["inputs"]["mean"]) / ensemble["inputs"]["std"]
-    for index in range(shape.hidden_layers + 1):
-        x = (activation(x) if index else x) @ network[f"kernel_{index}"][elites] + network[f"bias_{index}"][elites]
+    x, _ = gaussian(ensemble, np.hstack([obs, action], dtype=np.float32), ensemble["elites"])
     targets = np.column_stack([reward, next_obs - obs if shape.predict_delta else next_obs])
-    means = ensemble["targets"]["mean"] + ensemble["targets"]["std"] * x.mean(axis=0)[:, : 1 + shape.obs_dim]
+    means = ensemble["targets"]["mean"] + ensemble["targets"]["std"] * x.mean(axis=0)
     errors = np.square(means - targets, dtype=np.float64).mean(axis=0)
     variances = data.target_variances()
     return float(np.mean(errors[variances > 0] / variances[variances > 0])) if variances.any() else 1.0

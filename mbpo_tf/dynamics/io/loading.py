@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from mbpo_tf.buffers import ReplayBuffer
+from mbpo_tf.config.model_sections import ModelConfig
 from mbpo_tf.config.schema import EnvConfig
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.transitions import Layout
@@ -18,16 +19,17 @@ from mbpo_tf.core.trust import with_named
 from mbpo_tf.dynamics.dynamics import Dynamics
 from mbpo_tf.dynamics.imagined_envs import Episodes
 from mbpo_tf.dynamics.io.importing import in_units_of
-from mbpo_tf.dynamics.io.sources import check_fit, find_model, is_imported, read_any_model
+from mbpo_tf.dynamics.io.sources import check_fit, find_model, is_imported, read_any_model, with_maker
 from mbpo_tf.envs.making import make_task
-from mbpo_tf.envs.rules import choose_rules, never
+from mbpo_tf.envs.rules import choose_rules
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
 from mbpo_tf.policies.evaluation import STEPS_WITHOUT_TIME_LIMIT, step_limit
 from mbpo_tf.policies.policy import choose_env
 
 if TYPE_CHECKING:
-    from mbpo_tf.dynamics.model_env import ModelEnv
+    from mbpo_tf.dynamics.model import Model
+    from mbpo_tf.dynamics.ruled_model import RuledModel
 
 logger = logging.getLogger(__name__)
 
@@ -40,9 +42,14 @@ class Pretrained:
     """Making one runs every check. TensorFlow loads only once `model` is used, and the task only once it is needed."""
 
     def __init__(
-        self, source: str | os.PathLike[str], env: str | gym.Env | None, trust: Iterable[str] = (), **choices: Any
+        self,
+        source: str | os.PathLike[str],
+        env: str | gym.Env | None,
+        trust: Iterable[str] = (),
+        maker: Any = None,
+        **choices: Any,
     ) -> None:
-        self.path = find_model(source)
+        self.path, self._maker = find_model(source), maker
         self._trust = with_named(trust, {"env.id": env})
         if env is not None and is_imported(self.path):  # an import depends on the action bounds
             task = _task_of(env)
@@ -82,20 +89,21 @@ class Pretrained:
         return task
 
     @cached_property
-    def model(self) -> "ModelEnv":
-        from mbpo_tf.dynamics.ensemble import Ensemble
-        from mbpo_tf.dynamics.model_env import ModelEnv
+    def model(self) -> "Model":
+        saved = with_maker(self.saved, self.path, self._trust, self._maker)
+        from mbpo_tf.dynamics.making import make_model
 
-        return ModelEnv(Ensemble.from_state(self.saved.ensemble), never)
+        return make_model(self.spaces, ModelConfig(), pretrained=saved)
 
     def dynamics(self) -> Dynamics:
-        return Dynamics(self.model.ensemble, self.spaces, self._with_rules, self._episodes, lambda: self.saved)
+        self.saved = with_maker(self.saved, self.path, self._trust, self._maker)
+        return Dynamics(self.model, self._with_rules, self._episodes, lambda: self.saved)
 
     @cached_property
     def _sample(self) -> ReplayBuffer | None:
         if self.saved.sample is None:
             return None
-        buffer = ReplayBuffer(Layout(self.spaces.obs_dim, self.spaces.act_dim), len(self.saved.sample))
+        buffer = ReplayBuffer(Layout(self.spaces.obs_dim, self.spaces.act_dim), len(self.saved.sample), self.spaces)
         buffer.add(self.saved.sample)
         return buffer
 
@@ -111,22 +119,21 @@ class Pretrained:
         can_make = env.get("id") and (env["id"] in gym.registry or ":" in env["id"]) and not env.get("physical")
         return self.task if can_make or "task" in vars(self) else None
 
-    def _with_rules(self) -> "ModelEnv":
-        from mbpo_tf.dynamics.model_env import ModelEnv
-        from mbpo_tf.dynamics.termination import TerminalModel
+    def _with_rules(self) -> "RuledModel":
+        from mbpo_tf.dynamics.ruled_model import RuledModel
 
         # Only the built-in rules: a model file from someone else does not get to name a function to call.
-        rule = choose_rules(EnvConfig(), self.spaces, self._task_for_rules()).termination
-        if rule and not self.saved.overrules_termination:
-            return ModelEnv(self.model.ensemble, rule)
-        learned = TerminalModel(Layout(self.spaces.obs_dim, self.spaces.act_dim))
+        rules = choose_rules(EnvConfig(), self.spaces, self._task_for_rules())
+        ruled = RuledModel(self.model, rules._replace(termination=None) if self.saved.overrules_termination else rules)
+        if not ruled.learns_termination:
+            return ruled
         if self.saved.termination:
-            learned.restore(self.saved.termination)
+            ruled.terminal_model.restore(self.saved.termination)
         elif self._sample:
-            learned.fit(self._sample)
+            ruled.terminal_model.fit(self._sample)
         else:
             logger.warning("No termination rule is known or stored for this model; episodes will only time out.")
-        return ModelEnv(self.model.ensemble, learned)
+        return ruled
 
 
 def load_dynamics(
@@ -137,15 +144,17 @@ def load_dynamics(
     predict_delta: bool | None = None,
     normalize: bool | None = None,
     trust: Iterable[str] = (),
+    model: Any = None,
 ) -> Dynamics:
     """The model in a file of ours, of the original MBPO or of mbrl-lib; a run's latest; or `RUN:N`, its number N.
 
     `env` is an id or a live environment to check it against. An imported model takes its action bounds from it.
-    `trust` lists the modules that the file may import to make its own task, which rollouts and planners need.
+    `trust` lists the modules that the file may import to make its task, or a model of your own. `model` is the class
+    or object of such a model, if it cannot be imported or needs arguments.
 
     The other keywords say what an imported model's files may not: the `activation` of its hidden layers, such as
     "relu"; `predict_delta=False` if it predicts next states; and `normalize=False` if mbrl-lib gave it no input
     normaliser.
     """
     choices = {"activation": activation, "predict_delta": predict_delta, "normalize": normalize}
-    return Pretrained(run_or_file, env, trust, **choices).dynamics()
+    return Pretrained(run_or_file, env, trust, model, **choices).dynamics()

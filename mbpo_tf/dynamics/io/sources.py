@@ -3,9 +3,13 @@
 import logging
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.parts import resolve
+from mbpo_tf.core.trust import check_trusted
 from mbpo_tf.dynamics.io.files import SavedModel, read_model
 from mbpo_tf.dynamics.io.importing import USUAL, activation_name, import_original, in_units_of, spelled
 from mbpo_tf.dynamics.io.mbrl_lib import import_mbrl_lib
@@ -79,6 +83,19 @@ def read_any_model(
     if any(given.get(name, value) != value for name, value in stored.items()):
         raise InputError(f"{path} records its own {spelled(stored)}. Leave out the options for imported models.")
     return in_units_of(model, spaces)
+
+
+def with_maker(model: SavedModel, source: object, trust: Iterable[str], given: Any = None) -> SavedModel:
+    """A user's model with its class: the one that is given, or else the one that the file names, if that is trusted."""
+    if given is not None and not model.own:
+        raise InputError(f"{source} holds the built-in ensemble, and not a model of your own. Drop one of the two.")
+    if not model.own or model.maker is not None:
+        return model
+    if given is None:
+        if "<" in model.own["cls"]:
+            raise InputError(f"{source} holds a {model.own['cls']}, which cannot be imported. Give its class too.")
+        check_trusted({"model": model.own}, source, trust)
+    return model._replace(maker=resolve(model.own["cls"], str(source)) if given is None else given)
 
 
 def check_fit(model: SavedModel, task_name: str, spaces: Spaces) -> None:

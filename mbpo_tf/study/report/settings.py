@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from mbpo_tf.config.algorithms import is_read
 from mbpo_tf.config.loading import dotted_values, load_config
-from mbpo_tf.config.readers import is_read
 from mbpo_tf.config.schema import INCIDENTAL_KEYS, Config
 
 Settings = Mapping[str, Any]

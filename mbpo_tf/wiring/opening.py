@@ -17,11 +17,11 @@ from mbpo_tf.core.errors import InputError, TrainingError
 from mbpo_tf.core.storage import State, named_arrays, write_text
 from mbpo_tf.datasets.preparation import TrainingData
 from mbpo_tf.dynamics.io.files import read_model
-from mbpo_tf.plan import NO_PARTS, EnvFactory, OwnParts, Plan, make_plan
 from mbpo_tf.runs.checkpoints import read_checkpoint
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.metrics import position_of
 from mbpo_tf.runs.resources import describe_machine
+from mbpo_tf.wiring.plan import NO_PARTS, EnvFactory, OwnParts, Plan, make_plan
 
 logger = logging.getLogger(__name__)
 
@@ -185,7 +185,7 @@ def _has_inputs_of(plan: Plan, folder: RunFolder) -> bool:
     if not plan.pretrained:
         return True
     weights, copied = (
-        dict(named_arrays(model.ensemble)) for model in (plan.pretrained, read_model(folder.loaded_model))
+        dict(named_arrays(model.weights or {})) for model in (plan.pretrained, read_model(folder.loaded_model))
     )
     return all(name in copied and np.array_equal(array, copied[name]) for name, array in weights.items())
 

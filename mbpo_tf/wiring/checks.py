@@ -1,45 +1,18 @@
-"""The table of algorithms. Their numbers are in `configs/algos/<name>.yaml` and `configs/offline/<name>.yaml`."""
+"""Whether a config suits its algorithm, its data and the user's own parts."""
 
-from typing import NamedTuple
+from typing import Any
 
 from mbpo_tf.buffers import real_rows_per_batch
-from mbpo_tf.config.readers import is_read
+from mbpo_tf.config.algorithms import ALGORITHMS, is_read
 from mbpo_tf.config.schema import Config
 from mbpo_tf.core.errors import InputError
-
-
-class Algorithm(NamedTuple):
-    cls: str
-    """Its class, named as in `agent.cls`, so that a config is checked before TensorFlow loads."""
-    takes_rollouts: bool = False
-    """Whether batches may hold model transitions."""
-    needs_data: bool = True
-
-
-# With `agent.lookahead`, this takes the place of SAC in `mbpo` and `mopo`.
-LOOKAHEAD = "mbpo_tf.agents.lookahead:Lookahead"
-ALGORITHMS = {
-    "mbpo": Algorithm("mbpo_tf.agents.sac:SAC", takes_rollouts=True, needs_data=False),
-    "sac": Algorithm("mbpo_tf.agents.sac:SAC", needs_data=False),
-    "redq": Algorithm("mbpo_tf.agents.sac:SAC", needs_data=False),
-    "mopo": Algorithm("mbpo_tf.agents.sac:SAC", takes_rollouts=True),
-    "cql": Algorithm("mbpo_tf.agents.offline.cql:CQL"),
-    "adaptive-cql": Algorithm("mbpo_tf.agents.offline.cql:CQL"),
-    "combo": Algorithm("mbpo_tf.agents.offline.cql:CQL", takes_rollouts=True),
-    "bear": Algorithm("mbpo_tf.agents.offline.bear:BEAR"),
-    "bear-is": Algorithm("mbpo_tf.agents.offline.bear:BEAR"),
-    "bcq": Algorithm("mbpo_tf.agents.offline.bcq:BCQ"),
-    "bc": Algorithm("mbpo_tf.agents.offline.bc:BC"),
-    "dqfd": Algorithm("mbpo_tf.agents.offline.dqfd:DQfD"),
-    "kl-control": Algorithm("mbpo_tf.agents.offline.kl_control:KLControl"),
-    "ql-cvae": Algorithm("mbpo_tf.agents.offline.ql_cvae:QLCVAE"),
-}
+from mbpo_tf.core.parts import resolve
 
 
 def check_algorithm(config: Config, given: object = None) -> None:
     """`given` is a user's agent. With one, or with `agent.cls`, the algorithm is only the recipe around it."""
     algo, agent, ratio = config.algo, config.agent, config.rollout.real_ratio
-    if config.uses_model and not ALGORITHMS[algo].takes_rollouts:
+    if config.uses_model and not is_read("model", algo):
         remedy = (
             "mopo or combo"
             if ALGORITHMS[algo].needs_data
@@ -70,6 +43,21 @@ def _check_real_share(config: Config) -> None:
         raise InputError(
             "cql.penalty_states=model needs model transitions. Use --algo combo, with rollout.real_ratio below 1."
         )
+
+
+def check_part(config: Config, key: str, given: Any) -> None:
+    """Of the sections `model`, `rollout` and `exploration`, with what was given from Python in its place."""
+    section = getattr(config, key)
+    if section.cls is None and given is None:
+        if section.kwargs:
+            raise InputError(f"{key}.kwargs has no class to go to. Set {key}.cls, or drop them.")
+    elif key != "exploration" and not config.uses_model:
+        raise InputError(
+            f"With rollout.real_ratio=1 the run has no model, so your own {key} would not be used. "
+            "Lower it, or use --algo mbpo."
+        )
+    elif section.cls is not None:
+        resolve(section.cls, f"{key}.cls")
 
 
 def check_has_data(config: Config, has_model: bool = False) -> None:

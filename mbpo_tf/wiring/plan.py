@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from mbpo_tf.agents.algorithms import check_algorithm, check_has_data
 from mbpo_tf.agents.loading import EarlierAgent, read_agent
 from mbpo_tf.config.loading import idle_keys, revise
 from mbpo_tf.config.schema import Config, EnvConfig
@@ -17,11 +16,12 @@ from mbpo_tf.core.errors import InputError, require_extra
 from mbpo_tf.core.parts import name_of, reference_to, resolve
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Layout
+from mbpo_tf.core.trust import Untrusted
 from mbpo_tf.datasets.preparation import TrainingData, prepare_data
 from mbpo_tf.dynamics.dynamics import Dynamics
 from mbpo_tf.dynamics.io.files import SavedModel
 from mbpo_tf.dynamics.io.importing import in_units_of
-from mbpo_tf.dynamics.io.sources import check_fit, read_any_model
+from mbpo_tf.dynamics.io.sources import check_fit, read_any_model, with_maker
 from mbpo_tf.envs.instances import open_tasks
 from mbpo_tf.envs.making import is_gymnasiums, make_task
 from mbpo_tf.envs.rules import Rules, choose_rules
@@ -31,6 +31,7 @@ from mbpo_tf.head_start import start_states
 from mbpo_tf.runs.checkpoints import STATE_NAME
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.resources import MemoryNeed, check_memory, default_threads, memory_need
+from mbpo_tf.wiring.checks import check_algorithm, check_has_data, check_part
 
 logger = logging.getLogger(__name__)
 
@@ -46,11 +47,16 @@ class OwnParts(NamedTuple):
     dynamics: Any = None
     rollout: Any = None
     dataset: Any = None
+    exploration: Any = None
 
     @property
     def names(self) -> dict[str, str]:
-        """Labels of the parts that are code, and must be given again. A run has copies of a dataset or an ensemble."""
-        given = {name: part for name in ("agent", "dynamics", "rollout") if (part := getattr(self, name)) is not None}
+        """Labels of the parts that are code, and must be given again. A run keeps copies of the others."""
+        given = {
+            name: part
+            for name in ("agent", "dynamics", "rollout", "exploration")
+            if (part := getattr(self, name)) is not None
+        }
         return {name: reference_to(part) for name, part in given.items() if not isinstance(part, Dynamics)}
 
 
@@ -115,8 +121,10 @@ def make_plan(
         require_extra("wandb", "wandb", "log.wandb_project")
     for callback in config.callbacks:
         resolve(callback.cls, "callbacks")
-    if config.warmup_policy and ":" in config.warmup_policy:
-        resolve(config.warmup_policy, "warmup_policy")
+    if config.has_controller:
+        resolve(str(config.warmup_policy), "warmup_policy")
+    if config.offline_updates and config.dataset.path and not (config.env.id or env_factory or resumed):
+        config = revise(config, {"steps": 0})  # there is no task to take them on
     with ExitStack() as on_failure:
         task, eval_task = open_tasks(config, env_factory, resumed is not None, on_failure)
         plan = _plan(config, task, own, resumed)
@@ -169,28 +177,11 @@ def _checked(config: Config, own: OwnParts) -> Config:
     config = revise(config, changes)
     check_algorithm(config, own.agent)
     check_has_data(config, config.model.load is not None or isinstance(own.dynamics, Dynamics))
-    _check_model_parts(config, own)
-    return config
-
-
-def _check_model_parts(config: Config, own: OwnParts) -> None:
-    for key, section, given in (("model", config.model, own.dynamics), ("rollout", config.rollout, own.rollout)):
-        if section.cls is None and given is None:
-            if section.kwargs:
-                raise InputError(f"{key}.kwargs has no class to go to. Set {key}.cls, or drop them.")
-        elif not config.uses_model:
-            raise InputError(
-                f"With rollout.real_ratio=1 the run has no model, so your own {key} would not be used. "
-                "Lower it, or use --algo mbpo."
-            )
-        elif section.cls is not None:
-            resolve(section.cls, f"{key}.cls")
+    for key, given in (("model", own.dynamics), ("rollout", own.rollout), ("exploration", own.exploration)):
+        check_part(config, key, given)
     if isinstance(own.dynamics, Dynamics) and (config.model.load or config.model.cls):
         raise InputError("There are two models to start from. Drop dynamics=, or model.load and model.cls.")
-    if ("dynamics" in own.names or config.model.cls) and (config.model.load or config.model.save_every):
-        raise InputError(
-            "model.load and model.save_every work on the built-in ensemble, not your own model. Drop them."
-        )
+    return config
 
 
 def _plan(config: Config, task: Task | None, own: OwnParts, resumed: RunFolder | None) -> Plan:
@@ -206,8 +197,14 @@ def _plan(config: Config, task: Task | None, own: OwnParts, resumed: RunFolder |
     name, spaces = (source.name, source.spaces) if source else _task_of_model(_pretrained(config, None, own, resumed))
     spaces = spaces.with_history(config.env.history) if source else spaces
     spaces = replace(spaces, structure=data.spaces.structure) if data and data.spaces.has_names else spaces
+    spaces = spaces.with_exogenous(config.env.exogenous)
     pretrained = _pretrained(config, spaces, own, resumed) if config.uses_model else None
     if pretrained:
+        try:
+            given = own.dynamics if "dynamics" in own.names else config.model.cls
+            pretrained = with_maker(pretrained, config.model.load or "The run's model", (), given)
+        except Untrusted as error:
+            raise InputError(f"{error.reason} add model.cls={(pretrained.own or {})['cls']}.") from None
         check_fit(pretrained, name, spaces)
         _warn_of_other_rewards(config, pretrained)
     if pretrained and config.starts_in_model:
@@ -223,6 +220,10 @@ def _plan(config: Config, task: Task | None, own: OwnParts, resumed: RunFolder |
         if has_no_task and pretrained and config.starts_in_model and (stock := _stock_env(pretrained)):
             task = stack.enter_context(closing(make_task(stock)))  # only for its termination rule
         rules = choose_rules(config.env, spaces, task)
+    if config.cost_limit is not None and not (
+        config.steps or rules.cost or (data and data.layout.split(data.rows).cost.any())
+    ):
+        raise InputError("cost_limit needs a cost, and the data has none. Give a rule as env.cost=my_module:fn.")
     return Plan(config, name, spaces, data, rules, pretrained, memory, own, earlier)
 
 

@@ -1,0 +1,58 @@
+"""The registry of algorithms. An algorithm's numbers, if it has any, are in `configs/algos/` or `configs/offline/`."""
+
+from typing import NamedTuple
+
+
+class Algorithm(NamedTuple):
+    cls: str
+    """Inside `mbpo_tf.agents`. It is only named, so that a config is checked before TensorFlow loads."""
+    reads: tuple[str, ...]
+    """The sections and keys that only some algorithms read."""
+    needs_data: bool = True
+
+
+def _agent(keys: str) -> tuple[str, ...]:
+    return tuple(f"agent.{key}" for key in keys.split())
+
+
+_MODEL = ("model", "rollout")
+_CRITICS = (
+    "optimizer",
+    *_agent("hidden num_critics critic_lr tau target_update_interval reward_scale ignore_terminals priority"),
+    *_agent("critic_layer_norm critic_dropout critic_head_scale"),
+)
+_ACTOR = (*_CRITICS, *_agent("actor_lr actor_head_scale"))
+_SOFT = (
+    *_ACTOR,
+    "explore",
+    *_agent("target_subset actor_q alpha alpha_lr learn_alpha max_alpha target_entropy backup"),
+)
+_SAC = (*_SOFT, *_agent("action_prior critic_rows critic_groups group_batches"))
+_MBPO = (*_SAC, *_MODEL, *_agent("lookahead discount_ramp"))
+
+ALGORITHMS = {
+    "mbpo": Algorithm("sac:SAC", _MBPO, needs_data=False),
+    "sac": Algorithm("sac:SAC", _SAC, needs_data=False),
+    "redq": Algorithm("sac:SAC", _SAC, needs_data=False),
+    "mopo": Algorithm("sac:SAC", _MBPO),
+    "cql": Algorithm("offline.cql:CQL", (*_SOFT, "cql")),
+    "adaptive-cql": Algorithm("offline.cql:CQL", (*_SOFT, "cql")),
+    "combo": Algorithm("offline.cql:CQL", (*_SOFT, "cql", *_MODEL)),
+    "bear": Algorithm("offline.bear:BEAR", (*_ACTOR, "vae", "bear")),
+    "bear-is": Algorithm("offline.bear:BEAR", (*_ACTOR, "vae", "bear")),
+    "bcq": Algorithm("offline.bcq:BCQ", (*_ACTOR, "vae", "bcq")),
+    "bc": Algorithm("offline.bc:BC", ("vae",)),
+    "dqfd": Algorithm("offline.dqfd:DQfD", (*_ACTOR, "vae", "dqfd")),
+    "kl-control": Algorithm("offline.kl_control:KLControl", (*_ACTOR, "kl_control")),
+    "ql-cvae": Algorithm("offline.ql_cvae:QLCVAE", (*_CRITICS, "agent.backup", "vae", "ql_cvae")),
+}
+READERS = {"rollout.real_ratio": tuple(ALGORITHMS)} | {
+    name: tuple(algo for algo, other in ALGORITHMS.items() if name in other.reads)
+    for each in ALGORITHMS.values()
+    for name in each.reads
+}
+
+
+def is_read(name: str, algo: str) -> bool:
+    """For a section or a dotted key. All algorithms read what none of them lists."""
+    return algo in (READERS.get(name) or READERS.get(name.partition(".")[0], (algo,)))

@@ -1,0 +1,89 @@
+"""A user's controller, named by `warmup_policy`. It acts until the model vouches for the policy, and again for the rest
+of any episode that has used up its `cost_limit` (after SOOPER, Wendl et al. 2026)."""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.parts import has_method, make_part, resolve
+from mbpo_tf.core.storage import State
+from mbpo_tf.envs.spaces import Spaces
+
+# A log with no variation in its actions says nothing of other ones. This is a std, in actions of [−1, 1].
+DITHER = 0.06
+# Of the discrete choices, this share is random.
+RANDOM_SHARE = 0.1
+
+
+def as_controller(source: Any, key: str = "warmup_policy") -> Any:
+    """A function or an object that takes one observation, from either, from a class, or from `my_module:name`."""
+    found = resolve(source, key) if isinstance(source, str) else source
+    controller = make_part(found, {}, key) if inspect.isclass(found) else found
+    if not callable(controller):
+        raise InputError(f"{key}={source} cannot be called with an observation. Give it __call__(self, obs).")
+    return controller
+
+
+def controlled(controller: Any, obs: np.ndarray, spaces: Spaces, name: str) -> np.ndarray:
+    """Its action in [−1, 1], for a flat observation."""
+    given = controller(obs[: spaces.frame_dim].copy())
+    if given is not None and not spaces.action_structure and np.size(given) == spaces.act_dim:
+        given = np.reshape(given, spaces.action_low.shape)
+    try:
+        action = spaces.from_env_action(given)
+    except InputError:
+        action = np.array(np.nan)
+    if action.ndim != 1 or not np.isfinite(action).all():
+        raise InputError(f"{name} gave {given!r:.60}. Give a finite action of the space {spaces.action_space}.")
+    return action.clip(-1, 1)
+
+
+class Controller:
+    def __init__(self, source: str, spaces: Spaces) -> None:
+        self._name, self._spaces = f"warmup_policy={source}", spaces
+        self._make: Callable[[], Any] = lambda: as_controller(source)
+        self._instances: dict[int, Any] = defaultdict(self._make)
+        self._seen: dict[int, list[np.ndarray]] = {}  # what each copy's controller was given since its reset
+        self.is_relieved = False
+        """Whether the policy may act."""
+        self.acted_until: int | None = None
+        """The number of the first real transition that may be the policy's."""
+
+    def act(self, obs: np.ndarray, copy: int, rng: np.random.Generator | None) -> np.ndarray:
+        """With `rng` it is dithered. A controller that takes over, in an episode or at its start, is reset first."""
+        spaces, controller = self._spaces, self._instances[copy]
+        if copy not in self._seen:
+            if copy and any(controller is other for number, other in self._instances.items() if number != copy):
+                self._refuse_shared_memory(controller)
+            getattr(controller, "reset", lambda: None)()
+        self._seen.setdefault(copy, []).append(obs.copy())
+        action = controlled(controller, obs, spaces, self._name)
+        if rng is None:
+            return action
+        dithered = (action + DITHER * rng.standard_normal(action.shape, np.float32)).clip(-1, 1)
+        for start, stop in spaces.choices:
+            dithered[start:stop] = (spaces.random_action(rng) if rng.random() < RANDOM_SHARE else action)[start:stop]
+        return dithered
+
+    def _refuse_shared_memory(self, controller: Any) -> None:
+        if has_method(controller, "reset"):
+            raise InputError(f"{self._name} is one object, and each environment needs its own. Name its class.")
+
+    def rest(self, copy: int) -> None:
+        """Its episode has ended, or the policy has taken a step."""
+        self._seen.pop(copy, None)
+
+    def state(self) -> State:
+        seen = np.array(self._seen.get(0, ()), np.float32)
+        return {"is_relieved": self.is_relieved, "acted_until": self.acted_until, "seen": seen}
+
+    def restore(self, state: State) -> None:
+        """A controller's memory, such as an integral, comes back from being shown the same observations."""
+        self.is_relieved, self.acted_until = state["is_relieved"], state["acted_until"]
+        self._seen.clear()
+        for obs in state["seen"]:
+            self.act(obs, 0, None)

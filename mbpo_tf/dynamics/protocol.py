@@ -1,0 +1,65 @@
+"""What a dynamics model is. The built-in ensemble is one, like any of yours."""
+
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from mbpo_tf.buffers import ReplayBuffer
+from mbpo_tf.core import parts
+from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.transitions import Transitions
+
+
+@dataclass(frozen=True, eq=False)
+class FitData(Transitions):
+    replay_buffer: ReplayBuffer
+    """Where they came from. It also has the last steps whose next observation was not logged."""
+
+
+class DynamicsModel(Protocol):
+    """A model needs `fit`, and one of `predict`, `tf_predict`, `sample` and `tf_sample`.
+
+    Its arrays are flat and in the environment's units, with discrete values one-hot. Its constructor gets
+    `model.kwargs`, and any of `observation_space`, `action_space`, `seed` and `config` (the `model` section) that it
+    names. [Extending](extending.md#a-dynamics-model) lists the optional methods, and says how to be an ensemble.
+    """
+
+    def fit(self, data: Transitions) -> Mapping[str, float] | Generator[float | None, None, Any] | None:
+        """Learn from all the real transitions so far. Any metrics that it returns are logged under `model/`.
+
+        If it is a generator, the run can stop at each `yield`, which may give the share of the fit that is done.
+        """
+
+    def predict(self, obs: np.ndarray, act: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean next observations [B, S] and rewards [B]. The run adds noise that is calibrated on real steps."""
+
+    def tf_predict(self, obs: Any, act: Any) -> tuple[Any, Any]:
+        """`predict` in TensorFlow, with gradients. `agent.lookahead` needs this or `tf_sample`."""
+
+    def sample(self, obs: np.ndarray, act: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """A draw with the model's own noise, which then replaces the run's. Draw from `rng` alone."""
+
+    def tf_sample(self, obs: Any, act: Any, noise: Any) -> tuple[Any, Any]:
+        """`sample` in TensorFlow, from normal noise [B, 1 + S]."""
+
+
+def check_model(model: Any) -> None:
+    inputs = ("obs", "act", *["members"] * hasattr(model, "elites"))
+    steps = {
+        "predict": inputs,
+        "tf_predict": inputs,
+        "sample": ("obs", "act", "rng"),
+        "tf_sample": ("obs", "act", "noise"),
+    }
+    others = dict.fromkeys(("disagreement", "uncertainty"), ("obs", "act")) | {
+        "saved": (),
+        "start_afresh": ("keeps_weights",),
+    }
+    parts.check_protocol(model, "dynamics model", {"fit": ("data",)}, steps | others)
+    if not any(parts.has_method(model, name) for name in steps):
+        raise InputError(
+            f"The dynamics model {parts.name_of(model)} cannot take a step. "
+            "Add predict(self, obs, act), tf_predict(self, obs, act) or sample(self, obs, act, rng)."
+        )
