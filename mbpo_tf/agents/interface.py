@@ -41,8 +41,6 @@ class Minibatch(NamedTuple):
     """Importance weights and what a dataset says of each transition, in a run whose config needs them."""
     real: Batch | None = None
     """With `agent.lookahead`: other transitions, all real and not standardised, for `setup.dynamics.correct`."""
-    cost: Array = 0.0
-    """[B], and 0 for the model's transitions."""
 
 
 class Due(NamedTuple):

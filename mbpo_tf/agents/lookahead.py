@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from mbpo_tf.agents.blocks import Critics, GaussianPolicy
 from mbpo_tf.agents.interface import Due, Metrics, Minibatch
+from mbpo_tf.agents.limits import Limit
 from mbpo_tf.agents.sac import SoftActor, actor_loss, choice_loss
 from mbpo_tf.agents.setup import AgentSetup
 from mbpo_tf.config.algorithm_sections import ExploreConfig
@@ -33,10 +34,6 @@ FIRST_POWER = 5.0
 HIGHEST_TARGET_ENTROPY = -2
 # Model steps for each state, shared among the options of its discrete choices. They cost what a gradient would.
 TRIED_STEPS = 12
-# λ, the price of the largest cost in typical rewards.
-FIRST_PRICE, PRICE_RANGE = 2.0, (0.1, 100.0)
-# The most that its logarithm rises and falls in an update. Any quicker, it would run away before the policy answers.
-PRICE_RISE, PRICE_FALL = 0.004, 0.001
 
 
 class Trajectory(NamedTuple):
@@ -47,8 +44,8 @@ class Trajectory(NamedTuple):
     discount: Tensor
     """γᴴ m_H"""
     last_obs: Tensor
-    cost_rate: Tensor
-    """The mean cost of a step, as a share of the largest."""
+    steps: list[tuple[Tensor, Tensor, Tensor, Tensor]]
+    """Each as raw s, a, raw s′ and the chance of an ending."""
 
     def value(self, last_value: Tensor) -> Tensor:
         return self.rewards + self.discount * last_value
@@ -69,8 +66,7 @@ class Lookahead:
         if self.config.target_entropy == "auto" and self.soft.continuous_dim:
             self.soft.target_entropy += min(HIGHEST_TARGET_ENTROPY + self.soft.continuous_dim, 0)
         self.teacher = GaussianPolicy(setup, "teacher", swish) if setup.starts_as_copy and setup.dynamics else None
-        self.price = tf.Variable(FIRST_PRICE)
-        self._has_limit = bool(setup.dynamics and setup.dynamics.has_limit)
+        self.limit = Limit(setup) if setup.dynamics and setup.dynamics.has_limit else None
         self.bonus = self.soft.bonus()
         self._slow_rate = SLOW_RATE / float(self.config.critic_utd)
         self._normals = tf.constant(setup.noise_table(2**20))
@@ -82,7 +78,8 @@ class Lookahead:
         soft, critics, alpha, gamma = self.soft, self.critics, self.soft.alpha.value, self.discount()
         noise = Noise(self.setup.seed, soft.optimizer.steps + critics.optimizer.steps, self._normals)
         metrics: Metrics = {}
-        cost_price = self.price * tf.sqrt(tf.reduce_mean(tf.square(batch.reward))) if self._has_limit else 0.0
+        typical_reward = self.config.reward_scale * tf.sqrt(tf.reduce_mean(tf.square(batch.reward)))
+        price = self.limit.price * typical_reward if self.limit else 0.0
 
         def by_source(real: Callable[[], Tensor], imagined: Callable[[], Tensor]) -> Tensor:
             if self.setup.dynamics is None:
@@ -95,18 +92,19 @@ class Lookahead:
         # The actor's loss is α log π₀ − G(Q), differentiated through the model.
         with soft.optimizer.tape() as tape:
             action, log_prob = self._sample(batch.obs, noise, "action")
-            ahead = self.setup.dynamics and self.imagine(batch.raw_obs, action, noise, cost_price)
+            ahead = self.setup.dynamics and self.imagine(batch.raw_obs, action, noise)
+            cost, cost_rate = self.limit.cost_ahead(ahead.steps) if self.limit else (0.0, 0.0)
             loss = tf.constant(0.0)
             if soft.continuous_dim:
                 value = by_source(
                     lambda: soft.q(batch.obs, action, noise), lambda: ahead.value(self._value(ahead.last_obs, noise))
                 )
-                loss += actor_loss(log_prob, value, self._log_prior(batch.obs, action), alpha)
+                loss += actor_loss(log_prob, value - price * cost, self._log_prior(batch.obs, action), alpha)
             if self.policy.choices:  # these have no gradient, so each option is tried
                 options = tf.stop_gradient(self.policy.options(action))
                 values = by_source(
                     lambda: tf.transpose(soft.q(batch.obs, options, noise)),
-                    lambda: self._tried(batch.raw_obs, options, noise, cost_price),
+                    lambda: self._tried(batch.raw_obs, options, noise, price),
                 )
                 values += tf.transpose(self._log_prior(batch.obs, options))
                 loss += choice_loss(self.policy.log_chances(batch.obs), values, alpha)
@@ -114,9 +112,7 @@ class Lookahead:
 
         # The critics' target for Q(s₀, a₀) is G(the lowest of a random subset of the target critics).
         target = by_source(
-            lambda: self._one_step(
-                self._priced(batch, cost_price), batch.terminal, soft.next_value(batch.next_obs, noise)[0]
-            ),
+            lambda: self._one_step(batch.reward, batch.terminal, soft.next_value(batch.next_obs, noise)[0]),
             lambda: ahead.value(soft.next_value(ahead.last_obs, noise)[0]),
         )
         taken = by_source(lambda: batch.action, lambda: action)
@@ -132,11 +128,7 @@ class Lookahead:
             }
             soft.update_alpha(log_prob)
             polyak(self.average.network, self.policy.network, self._running_rate(soft.optimizer.steps))
-            if self._has_limit:  # λ grows while the imagined steps cost more than their budget
-                excess = self.setup.dynamics.over_budget(ahead.cost_rate)
-                change = tf.where(excess > 0, PRICE_RISE, PRICE_FALL) * tf.minimum(excess, 1.0)
-                self.price.assign(tf.clip_by_value(self.price * tf.exp(change), *PRICE_RANGE))
-                metrics |= {"cost_price": self.price.read_value(), "cost_rate": ahead.cost_rate}
+            metrics |= self.limit.update(batch.obs, cost, cost_rate) if self.limit else {}
         if due.critics:
             metrics |= {"discount": gamma, "critic_lr": critics.optimizer.learning_rate}
             if batch.real:
@@ -146,31 +138,28 @@ class Lookahead:
                 self.setup.standardise.follow(batch.raw_obs, self._slow_rate)
         return metrics
 
-    def imagine(
-        self, raw_obs: Tensor, action: Tensor, noise: Noise, cost_price: Tensor = 0.0, steps: int | None = None
-    ) -> Trajectory:
+    def imagine(self, raw_obs: Tensor, action: Tensor, noise: Noise, depth: int | None = None) -> Trajectory:
         """Take `action`, and then follow the policy inside the model."""
-        config, model, steps = self.config, self.setup.dynamics, steps or self.config.lookahead
-        rewards, discount, bonus, gamma, cost_rate = 0.0, 1.0, 0.0, self.discount(), 0.0
-        for step in range(steps):
+        config, model = self.config, self.setup.dynamics
+        rewards, discount, bonus, gamma, steps = 0.0, 1.0, 0.0, self.discount(), []
+        for step in range(depth or config.lookahead):
             if step:
                 action, log_prob = self._sample(self.setup.standardise(raw_obs), noise, f"action {step}")
                 bonus = self._bonus(log_prob)
             next_obs, reward, terminal = model.step(raw_obs, action, noise, step)
-            if self._has_limit:
-                cost, pull = model.cost_shares(raw_obs, action, next_obs)
-                reward, cost_rate = reward - cost_price * pull, cost_rate + tf.reduce_mean(discount * cost) / steps
+            steps.append((raw_obs, action, next_obs, terminal))
             rewards += discount * (config.reward_scale * reward + bonus)
             raw_obs, discount = next_obs, discount * (gamma * (1 if config.ignore_terminals else 1 - terminal))
-        return Trajectory(rewards, discount, self.setup.standardise(raw_obs), cost_rate)
+        return Trajectory(rewards, discount, self.setup.standardise(raw_obs), steps)
 
-    def _tried(self, raw_obs: Tensor, options: Tensor, noise: Noise, cost_price: Tensor) -> Tensor:
+    def _tried(self, raw_obs: Tensor, options: Tensor, noise: Noise, price: Tensor) -> Tensor:
         """The value [B, K] of looking ahead with each of the `options` [K, B, A], all under the same luck."""
         count, noise = options.shape[0], noise.shared(options.shape[0])
-        steps = min(max(TRIED_STEPS // count, 1), self.config.lookahead)
         action = tf.reshape(tf.transpose(options, (1, 0, 2)), (-1, options.shape[-1]))
-        ahead = self.imagine(tf.repeat(raw_obs, count, axis=0), action, noise, cost_price, steps)
-        return tf.reshape(ahead.value(self._value(ahead.last_obs, noise)), (-1, count))
+        depth = min(max(TRIED_STEPS // count, 1), self.config.lookahead)
+        ahead = self.imagine(tf.repeat(raw_obs, count, axis=0), action, noise, depth)
+        cost = self.limit.cost_ahead(ahead.steps)[0] if self.limit else 0.0
+        return tf.reshape(ahead.value(self._value(ahead.last_obs, noise)) - price * cost, (-1, count))
 
     def _log_prior(self, obs: Tensor, action: Tensor) -> Tensor:
         """With a teacher's log π₀, the entropy term becomes α KL(π ‖ π₀), which holds the policy near to it."""
@@ -181,9 +170,6 @@ class Lookahead:
             own = action_log_prob(tf.clip_by_value(action, -0.99, 0.99), mean, log_std, self.teacher.choices)
             log_prior += self.setup.dynamics.caution * self.soft.alpha.value * own
         return log_prior
-
-    def _priced(self, batch: Minibatch, cost_price: Tensor) -> Tensor:
-        return batch.reward - cost_price * self.setup.dynamics.as_share(batch.cost) if self._has_limit else batch.reward
 
     def imitate(self, batch: Minibatch) -> None:
         self.soft.imitate(batch)
@@ -256,4 +242,4 @@ class Lookahead:
     def saved(self) -> dict[str, Any]:
         own = {"average_actor": self.average.network, "value_scale": self.value_scale}
         own |= {"teacher": self.teacher.network} if self.teacher else {}
-        return self.soft.saved() | self.critics.saved() | own | ({"cost_price": self.price} if self._has_limit else {})
+        return self.soft.saved() | self.critics.saved() | own | (self.limit.saved() if self.limit else {})

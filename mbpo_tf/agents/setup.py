@@ -108,5 +108,5 @@ class AgentSetup:
         reward = raw.reward
         if self._change_cost:
             reward -= self._change_cost * action_change(raw.obs, raw.action, self._frame_dim, keras.ops)
-        batch = Minibatch(obs, raw.action, reward, next_obs, raw.terminal, raw.obs, extras, real, raw.cost)
+        batch = Minibatch(obs, raw.action, reward, next_obs, raw.terminal, raw.obs, extras, real)
         return tf.nest.map_structure(lambda x: None if x is None else np.asarray(x), batch) if as_arrays else batch

@@ -16,6 +16,8 @@ from mbpo_tf.nn.backend import Tensor, tf
 
 # Of the pull back from beyond a limit, where the cost itself is flat.
 PULL = 0.2
+# The cost to descend on rises over so many times the width of the real one, so that the policy feels a limit coming.
+SOFTNESS = 2.0
 
 
 class CostModel:
@@ -37,7 +39,7 @@ class CostModel:
         network = self._learned or self._copy
         assert network
         logits = tf.where(self.largest > 0, network.logits(obs, action, next_obs), -30.0)
-        return tf.sigmoid(logits), tf.sigmoid(logits) + PULL * tf.math.log1p(tf.nn.relu(logits))
+        return tf.sigmoid(logits), tf.sigmoid(logits / SOFTNESS) + PULL * tf.math.log1p(tf.nn.relu(logits))
 
     def fit(self, buffer: ReplayBuffer, refit: int, fresh: int) -> None:
         if self._copy:

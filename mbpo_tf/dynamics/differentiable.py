@@ -76,14 +76,12 @@ class DifferentiableModel:
         assert self._model.costs
         return self._model.costs.shares(obs, action, next_obs)
 
-    def as_share(self, cost: Tensor) -> Tensor:
-        assert self._model.costs
-        return tf.math.divide_no_nan(cost, self._model.costs.largest)
-
     def over_budget(self, mean_share: Tensor) -> Tensor:
         """By what share of the budget, so at least −1. It is 0 while no step with a cost is known."""
         assert self._model.costs
-        excess = tf.stop_gradient(mean_share) / (BUDGET_SHARE * self.as_share(self.step_limit) + NEGLIGIBLE) - 1
+        excess = (
+            tf.stop_gradient(mean_share) / (BUDGET_SHARE * self.step_limit / self._model.costs.largest + NEGLIGIBLE) - 1
+        )
         return tf.where(self._model.costs.largest > 0, excess, 0.0)
 
     def correct(self, real: Batch, worth: Callable[[Tensor, Tensor, Tensor], Tensor], noise: Noise) -> Tensor:
