@@ -21,8 +21,8 @@ from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.policies.actors import Actor, masked_action
 from mbpo_tf.runs.metrics import Metrics
 
-# Curiosity is gone once the rewards have told the agent something on so many separate occasions.
-TELLING_REWARDS = 8
+# Curiosity halves each time that the rewards tell the agent something, and is gone after so many times.
+TELLING_REWARDS = 6
 # If more than this share of the steps tell something, the rewards are dense.
 DENSE_SHARE = 0.1
 
@@ -149,9 +149,9 @@ class Exploration:
             return float(weight)
         if self._is_sated or self.controller or self._config.offline_updates:
             return 0.0
-        weight = max(1 - telling_rewards(replay_buffer.layout.split(replay_buffer.rows())) / TELLING_REWARDS, 0.0)
-        self._is_sated = weight == 0
-        return weight
+        told = telling_rewards(replay_buffer.layout.split(replay_buffer.rows()))
+        self._is_sated = told >= TELLING_REWARDS
+        return 0.0 if self._is_sated else 0.5**told
 
     def state(self) -> State:
         controller = self.controller and self.controller.state()
@@ -162,6 +162,11 @@ class Exploration:
         parts.restore(self._own, state["rule"])
         if self.controller:
             self.controller.restore(state["controller"])
+
+
+def usual_reward(rewards: np.ndarray) -> float:
+    """The size of those that curiosity has to outweigh, which a rare prize must not inflate."""
+    return float(np.quantile(abs(rewards), 1 - DENSE_SHARE) or abs(rewards).mean() or 1)
 
 
 def telling_rewards(real: Batch) -> float:

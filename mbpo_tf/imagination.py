@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
-import numpy as np
-
 from mbpo_tf.agents.agent import Agent
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.schema import Config
 from mbpo_tf.core.storage import State
 from mbpo_tf.dynamics.refits import LearnedModel, real_ratio
-from mbpo_tf.exploration import Exploration
+from mbpo_tf.exploration import Exploration, usual_reward
 from mbpo_tf.head_start import HeadStart
 from mbpo_tf.rollouts import Rollouts
 from mbpo_tf.runs.metrics import Metrics
@@ -97,8 +95,7 @@ class Imagination:
             inside.step_limit.assign(step_limit or 0)
             if curiosity := self._exploration.curiosity(self._real):
                 self.metrics["curiosity"] = curiosity
-                rewards = self._real.layout.split(self._real.rows()).reward
-                curiosity *= np.sqrt(np.mean(np.square(rewards, dtype=float))) or 1
+                curiosity *= usual_reward(self._real.layout.split(self._real.rows()).reward)
             inside.set_curiosity(curiosity)
         self.head_start.after_delivery(step_limit)
         self._is_behind = False

@@ -11,7 +11,7 @@ from mbpo_tf.envs.history import action_change
 from mbpo_tf.nn.backend import Tensor, keras, tf
 from mbpo_tf.nn.distributions import Noise
 
-# The curiosity bonus for each e-fold of the usual disagreement, in typical rewards.
+# The curiosity bonus for each e-fold of the elites' disagreement, in typical rewards.
 CURIOSITY_GAIN = 5.0
 # Near a controller, going this share of the observations' range beyond it loses a typical reward.
 CAUTIOUS_STEP = 0.05
@@ -66,7 +66,9 @@ class DifferentiableModel:
         if self.is_fenced:
             reward -= caution * model.beyond_range(next_obs) / CAUTIOUS_STEP**2
         if self._is_curious:
-            reward += CURIOSITY_GAIN * self.curiosity * tf.math.log(tf.maximum(model.tf_novelty(obs, action), 1.0))
+            surprise = tf.math.log1p(model.tf_novelty(obs, action))
+            # Centred, or an ending would cost the agent a stream of bonuses, and it would keep away from the goal.
+            reward += CURIOSITY_GAIN * self.curiosity * (surprise - tf.stop_gradient(tf.reduce_mean(surprise)))
         if self._change_cost:
             reward -= self._change_cost * action_change(obs, action, model.spaces.frame_dim, keras.ops)
         return next_obs, reward + self.correction(obs, action), ends
