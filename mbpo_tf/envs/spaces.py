@@ -107,6 +107,8 @@ class Spaces:
     def frame(self, obs: Any) -> np.ndarray:
         """The kept part of one observation or of a batch, as the environment gives it, or flattened or cut already."""
         problem, kept = None, self.frame_dim
+        if isinstance(obs, np.ndarray) and obs.dtype.kind == "f" and obs.shape == (kept,):
+            return np.asarray(obs, np.float32)  # a one-hot one is no batch of discrete values
         for structure in (self.structure, {"shape": [self.full_obs_dim]}, {"shape": [kept]}):
             try:
                 if structure and (flat := flatten(structure, obs)).shape[-1] >= kept:
