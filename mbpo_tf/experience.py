@@ -33,6 +33,7 @@ class _Choice(NamedTuple):
     action: np.ndarray
     rounded: np.ndarray
     metrics: Metrics
+    allowed: np.ndarray | None = None
 
 
 @dataclass
@@ -93,7 +94,8 @@ class Experience:
             raise InputError("The observation is not finite, so there is no action for it. Check the sensors.")
         clock = self.env_steps, self._so_far[copy].length, self._so_far[copy].total_cost, copy
         action, metrics = self.exploration.action(obs, self._explorer, clock, action_mask)
-        self._choices[copy] = _Choice(action, self.spaces.from_env_action(self.spaces.to_env_action(action)), metrics)
+        rounded = self.spaces.from_env_action(self.spaces.to_env_action(action))
+        self._choices[copy] = _Choice(action, rounded, metrics, self.spaces.allowed(action_mask))
         return action
 
     def _explorer(self) -> Actor:
@@ -143,6 +145,7 @@ class Experience:
         if self.config.cost_limit is not None and not (has_cost or self.total_cost is not None):
             raise InputError(f"{NO_COST} In a loop of your own, give observe the step's info=.")
         action, choice = self.spaces.from_env_action(step.action), self._choices.pop(copy, None)
+        self.agent.masks.see(self.replay_buffer.given + self.env_steps, choice and choice.allowed)
         if not (choice and np.array_equal(action, choice.rounded)):
             choice = _Choice(action.clip(-1, 1), action, {})
         history.advance(step.obs, choice.action)

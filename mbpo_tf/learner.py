@@ -21,6 +21,8 @@ from mbpo_tf.runs.metrics import Metrics, prefixed
 from mbpo_tf.wiring import saving
 from mbpo_tf.wiring.plan import OwnParts, Plan, plan_for_spaces
 
+STEPS_BETWEEN_MASK_FITS = 250
+
 
 class Learner(Experience):
     """A replay buffer, a dynamics model and an agent, for a loop that you write yourself.
@@ -148,6 +150,8 @@ class Learner(Experience):
                     self.agent.prepare(self.replay_buffer.rows())
                     if config.starts_as_copy:
                         self.agent.imitate(self.replay_buffer)
+                if t >= -1 and (t + 1) % STEPS_BETWEEN_MASK_FITS == 0:
+                    self.agent.fit_masks(self.replay_buffer)
                 self._learned_steps += 1
             else:
                 return
@@ -248,5 +252,10 @@ class Learner(Experience):
             part.restore(state[name])
 
     def _parts(self) -> dict[str, Any]:
-        parts = {"agent": self.agent, "imagination": self.imagination, "priorities": self.updates.mix.priorities}
+        parts: dict[str, Any] = {
+            "agent": self.agent,
+            "imagination": self.imagination,
+            "priorities": self.updates.mix.priorities,
+        }
+        parts["masks"] = self.spaces.choices and self.agent.masks
         return {name: part for name, part in parts.items() if part}

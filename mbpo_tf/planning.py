@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mbpo_tf.core.choices import chosen
+from mbpo_tf.core.choices import chosen, is_choice
 from mbpo_tf.core.errors import InputError, check_count
 from mbpo_tf.dynamics.dynamics import Dynamics
 from mbpo_tf.dynamics.trajectories import follow, survival
 from mbpo_tf.envs.history import History
 from mbpo_tf.envs.rules import Rule, function_rule
 from mbpo_tf.learner import Learner
+from mbpo_tf.policies.actors import obeying
 from mbpo_tf.policies.policy import Policy
 
 HORIZON, HORIZON_WITH_VALUE = 20, 5
@@ -71,6 +72,7 @@ class Planner:
         self._valuer = self._agent if isinstance(self._agent, Learner) and self._agent.agent.has_critics else None
         usual = HORIZON_WITH_VALUE if self._valuer else HORIZON
         self.horizon = check_count("horizon", usual if horizon is None else horizon)
+        self._is_choice = is_choice(self._spaces.choices, self._spaces.act_dim)
         self.action_repeat = self._spaces.action_repeat
         steps = np.arange(self.horizon)
         self._correlate = np.linalg.cholesky(CORRELATION ** abs(steps - steps[:, None])).astype(np.float32)
@@ -83,10 +85,13 @@ class Planner:
         self._plans: np.ndarray | None = None
         self._rng = np.random.default_rng(self._seed)
 
-    def act(self, obs: ArrayLike, deterministic: bool = True, rng: np.random.Generator | None = None) -> np.ndarray:
+    def act(
+        self, obs: Any, deterministic: bool = True, rng: np.random.Generator | None = None, *, action_mask: Any = None
+    ) -> Any:
         """The action for one observation, or for each of a batch, one after another.
 
         Without `deterministic` it follows any of the best plans, and not the very best. `rng` replaces its own.
+        The first step of a plan obeys `action_mask`, and the others what the model has learned of the task's masks.
         """
         obs = self._history.stack(obs)
         if not np.isfinite(obs).all():
@@ -95,35 +100,45 @@ class Planner:
         if self._plans is None or len(self._plans) != len(states):
             self._plans = np.zeros((len(states), self.horizon, self._spaces.act_dim), np.float32)
         action = np.empty((len(states), self._spaces.act_dim), np.float32)
+        allowed = self._spaces.allowed(action_mask)
         for row, state in enumerate(states):
-            best = self._search(state, self._plans[row], rng)
+            own = None if allowed is None else np.broadcast_to(allowed, action.shape)[row]
+            best = self._search(state, own, self._plans[row], rng)
             plan = best[0] if deterministic else rng.choice(best)
-            action[row], self._plans[row] = plan[0], np.concatenate([plan[1:], plan[-1:]])
-        action = chosen(action, self._spaces.choices).reshape(*obs.shape[:-1], self._spaces.act_dim)
+            action[row], self._plans[row] = self._action(state, plan[0], own), np.concatenate([plan[1:], plan[-1:]])
+        action = action.reshape(*obs.shape[:-1], self._spaces.act_dim)
         self._history.advance(obs, action)
         return self._spaces.to_env_action(action)
 
-    def _search(self, obs: np.ndarray, last_plan: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _action(self, obs: np.ndarray, planned: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
+        """A plan holds a score for each option of a discrete choice, and takes the highest that is allowed."""
+        scores = obeying(self._rules.model.masks(), obs, planned) if allowed is None else planned
+        return chosen(np.where(self._is_choice, scores, planned), self._spaces.choices, allowed)
+
+    def _search(self, obs: np.ndarray, allowed: Any, last_plan: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The last round's best plans [K, H, A], in order."""
         best = last_plan[None]
-        mean, std = (self._proposal(obs), FIRST_STD_WITH_AGENT) if self._agent else (last_plan, FIRST_STD)
+        mean, first = (self._proposal(obs), FIRST_STD_WITH_AGENT) if self._agent else (last_plan.clip(-1, 1), FIRST_STD)
+        std = np.where(self._is_choice, FIRST_STD, first).astype(np.float32)  # less would never change a choice
         for _ in range(self._iterations):
             noise = self._correlate @ rng.standard_normal((self._samples, *last_plan.shape), np.float32)
-            plans = (mean + std * noise).clip(-1, 1)
+            plans = mean + std * noise
+            plans = np.where(self._is_choice, plans, plans.clip(-1, 1))  # clipped scores would tie
             plans[:2] = mean, best[0]
-            order = np.argsort(-self._returns(obs, plans, rng), kind="stable")
+            order = np.argsort(-self._returns(obs, allowed, plans, rng), kind="stable")
             best = plans[order[: max(int(KEPT_SHARE * self._samples), 2)]]
             mean, std = best.mean(axis=0), best.std(axis=0)
         return best
 
-    def _returns(self, obs: np.ndarray, plans: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _returns(self, obs: np.ndarray, allowed: Any, plans: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """[N, H, A] -> [N]. The rules are NumPy code, so they are applied to the finished trajectories."""
         model, starts = self._rules.model, np.broadcast_to(obs, (len(plans), len(obs)))
-        plans, outcomes = chosen(plans, self._spaces.choices), np.empty((*plans.shape[:2], 1 + len(obs)), np.float32)
+        plans, outcomes = plans.copy(), np.empty((*plans.shape[:2], 1 + len(obs)), np.float32)
         # At each step all plans meet one elite's mean, so that luck favours none of them.
         with np.errstate(invalid="ignore", over="ignore"):
             for step, member in enumerate(rng.choice(model.elites, (self.horizon, 1))):
                 now = outcomes[:, step - 1, 1:] if step else starts
+                plans[:, step] = self._action(now, plans[:, step], None if step else allowed)
                 outcomes[:, step] = model.mean(now, plans[:, step], member).outcome
         rewards, after = outcomes[..., 0], outcomes[..., 1:]
         before = np.concatenate([starts[:, None], after[:, :-1]], axis=1)

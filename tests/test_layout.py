@@ -6,9 +6,9 @@ from helpers import ROOT
 
 # A part may import only from those after it.
 ORDER = [
-    *("cli", "study", "api", "estimation", "planning", "trainer", "callbacks", "learner", "experience", "realtime"),
-    *("cutting", "wiring", "imagination", "head_start", "exploration", "controller", "updates", "rollouts", "agents"),
-    *("dynamics", "policies", "datasets", "nn", "runs", "buffers", "envs", "config", "core"),
+    *("cli", "study", "api", "estimation", "planning", "reward_free", "trainer", "callbacks", "learner", "experience"),
+    *("realtime", "cutting", "wiring", "imagination", "head_start", "exploration", "controller", "updates", "rollouts"),
+    *("agents", "dynamics", "policies", "datasets", "nn", "runs", "buffers", "envs", "config", "core"),
 ]
 
 

@@ -11,14 +11,14 @@ from mbpo_tf.agents.setup import AgentSetup
 from mbpo_tf.agents.update_loop import UpdateLoop
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.core import parts
-from mbpo_tf.core.choices import chosen
+from mbpo_tf.core.choices import chosen, is_choice
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.seeding import Stream, generator
 from mbpo_tf.core.storage import State
 from mbpo_tf.nn import weights
 from mbpo_tf.nn.backend import Tensor, compiled, compiling, in_blocks, is_compiling, tf
 from mbpo_tf.nn.distributions import tanh_gaussian
-from mbpo_tf.policies.actors import Actor, Normals, SavedActor
+from mbpo_tf.policies.actors import Actor, Normals, SavedActor, obeying
 
 CLONING_STEPS = 2000
 
@@ -32,7 +32,7 @@ class Agent:
 
     def __init__(self, algorithm: Any, setup: AgentSetup, loop: UpdateLoop) -> None:
         self.algorithm = algorithm
-        self._setup = setup
+        self._setup, self.masks = setup, setup.masks
         self._loop = loop
         self._name = parts.name_of(algorithm)
         self.has_critics = is_method(algorithm, "q_values")
@@ -53,6 +53,10 @@ class Agent:
         self._explorer = None
         if self._setup.config.normalize_observations and not self._setup.config.load:
             self._setup.standardise.fit(transitions[:, : self._setup.obs_dim])
+
+    def fit_masks(self, real: ReplayBuffer) -> None:
+        self._explorer = None
+        self.masks.fit(real)
 
     def imitate(self, real: ReplayBuffer) -> None:
         """Clone the actions of these transitions, if the algorithm can."""
@@ -85,6 +89,7 @@ class Agent:
                 f"The method actor of the agent {self._name} returned a {type(actor).__name__}. Return what "
                 "mbpo_tf.agents.blocks.as_actor makes, or give the agent act(self, obs, rng) instead."
             )
+        actor = replace(actor, choices=self._setup.choices, masks=self.masks.arrays)
         return cast(Actor, replace(actor, inputs=weights.arrays_of(inputs), input_limit=inputs.limit))
 
     def explorer(self) -> Actor:
@@ -102,7 +107,9 @@ class Agent:
 
     def sample_actions(self, obs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Actions [N, A] for many states [N, S]."""
-        return self._gaussian(obs, rng)[0] if self._is_gaussian else self.actor().act(obs, rng)
+        return (
+            self._gaussian(obs, rng)[0] if self._is_gaussian and not self.masks.arrays else self.actor().act(obs, rng)
+        )
 
     def action_stds(self, obs: np.ndarray) -> np.ndarray | None:
         """A Gaussian policy's stds [N, A], before squashing."""
@@ -189,9 +196,9 @@ class _OwnActor:
                 f"The method act of the agent {parts.name_of(self.algorithm)} returned the shape {action.shape} for "
                 f"observations of the shape {batch.shape}. Return {shape}."
             )
-        return chosen(np.clip(action, -1, 1), self.setup.choices, allowed).reshape(
-            *np.shape(obs)[:-1], self.setup.act_dim
-        )
+        action = np.clip(action, -1, 1).reshape(*np.shape(obs)[:-1], self.setup.act_dim)
+        scores = obeying(self.setup.masks.arrays, obs, action, rng) if allowed is None else action
+        return chosen(np.where(is_choice(self.setup.choices, shape[1]), scores, action), self.setup.choices, allowed)
 
     def state(self) -> State:
         raise InputError(f"The agent {parts.name_of(self.algorithm)} has no policy to save. Give it actor(self).")

@@ -3,7 +3,7 @@
 Shapes are B transitions, S observations, A actions, N critics and n candidate actions. Importing this loads TensorFlow.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from mbpo_tf.nn.backend import Tensor, tf
 from mbpo_tf.nn.distributions import Noise, action_log_prob, log_chances, tanh_gaussian
 from mbpo_tf.nn.layers import MLP, swish
 from mbpo_tf.nn.optimizer import Multiplier, Optimizer, polyak
-from mbpo_tf.policies.actors import LOG_STD_RANGE, TanhActor, TanhGaussianActor, Weights
+from mbpo_tf.policies.actors import FORBIDDEN, LOG_STD_RANGE, TanhActor, TanhGaussianActor, Weights
 
 __all__ = [
     "MLP",
@@ -38,6 +38,8 @@ __all__ = [
 ]
 
 Activation = Callable[[Tensor], Tensor]
+# The log-chance of a forbidden option.
+_NEVER = -30.0
 
 
 class Critics:
@@ -176,14 +178,19 @@ class GaussianPolicy:
         network: The `MLP` that gives μ and log σ side by side.
     """
 
-    def __init__(self, setup: AgentSetup, name: str = "actor", activation: Activation = tf.nn.relu) -> None:
-        sizes = (setup.obs_dim, *setup.config.hidden, 2 * setup.act_dim)
+    def __init__(
+        self, setup: AgentSetup, name: str = "actor", activation: Activation = tf.nn.relu, hidden: Sequence[int] = ()
+    ) -> None:
+        sizes = (setup.obs_dim, *(hidden or setup.config.hidden), 2 * setup.act_dim)
         self.network = setup.network(name, sizes, activation=activation, head_scale=setup.config.actor_head_scale)
-        self.choices = setup.choices
+        self.choices, self._setup = setup.choices, setup
 
     def gaussian(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         """μ and log σ [B, A], before squashing. The μ of a discrete choice's options are their logits."""
         mean, log_std = tf.split(self.network(obs), 2, axis=-1)
+        if self._setup.masks.arrays:
+            scale = self._setup.standardise
+            mean -= self._setup.masks.penalties(scale.mean.value + scale.std.value * obs)
         return mean, tf.clip_by_value(log_std, *LOG_STD_RANGE)
 
     def sample(self, obs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -194,9 +201,18 @@ class GaussianPolicy:
         """log π(a|s) [B] of given actions."""
         return action_log_prob(action, *self.gaussian(obs), self.choices)
 
+    def cloning_loss(self, batch: Minibatch) -> Tensor:
+        """−log π of the batch's actions, weighted by σ so that the means fit evenly (β-NLL, Seitzer et al. 2022)."""
+        is_continuous = np.float32(~is_choice(self.choices, batch.action.shape[-1]))
+        log_std = tf.reduce_sum(is_continuous * self.gaussian(batch.obs)[1], axis=-1) / max(is_continuous.sum(), 1)
+        spread = tf.stop_gradient(tf.exp(log_std))
+        action = tf.clip_by_value(batch.action, -0.99, 0.99)  # a bound lies infinitely far out before squashing
+        return -tf.reduce_mean(spread / tf.reduce_mean(spread) * self.log_prob(batch.obs, action))
+
     def log_chances(self, obs: Tensor) -> Tensor:
         """log π(option|s) [B, K], for all K options of the discrete choices."""
         logs = log_chances(self.gaussian(obs)[0], self.choices)
+        logs = tf.where(logs > -FORBIDDEN / 2, logs, _NEVER)  # which no loss can then try to raise
         return tf.concat([logs[:, start:stop] for start, stop in self.choices], axis=-1)
 
     def options(self, action: Tensor) -> Tensor:

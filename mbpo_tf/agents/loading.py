@@ -46,6 +46,7 @@ def read_agent(source: str, spaces: Spaces) -> EarlierAgent:
 def start_from(earlier: EarlierAgent, agent: "Agent", with_optimizers: bool) -> None:
     """Take every part that has the same name and shapes, and check that the policy then acts as it did."""
     state = agent.state()
+    agent.masks.load(earlier.actor.state()["masks"])
     wanted = [name for name in state if with_optimizers or not name.endswith("optimizer")]
     taken = [name for name in wanted if _shapes(state[name]) == _shapes(earlier.parts.get(name, {}))]
     agent.restore(state | {name: earlier.parts[name] for name in taken if name in earlier.parts})

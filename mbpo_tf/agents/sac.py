@@ -126,7 +126,7 @@ class SoftActor:
     def __init__(self, setup: AgentSetup, explore: ExploreConfig, policy: GaussianPolicy, critics: Critics) -> None:
         self._config = config = setup.config
         self._explore = explore
-        self._act_dim = setup.act_dim
+        self._act_dim, self._masks = setup.act_dim, setup.masks
         self._policy, self._critics = policy, critics
         self.optimizer = setup.optimizer(policy.network, "actor")
         cap = config.max_alpha or math.inf
@@ -141,12 +141,9 @@ class SoftActor:
             raise InputError("The explore keys search among continuous actions, and these are discrete. Drop them.")
 
     def imitate(self, batch: Minibatch) -> None:
-        """Maximum likelihood, weighted by σ so that the means are fitted evenly (β-NLL, Seitzer et al. 2022)."""
         assert self._cloning
         with self._cloning.tape() as tape:
-            action = tf.clip_by_value(batch.action, -0.99, 0.99)  # a bound lies infinitely far out before squashing
-            spread = tf.stop_gradient(tf.exp(tf.reduce_mean(self._policy.gaussian(batch.obs)[1], axis=-1)))
-            loss = -tf.reduce_mean(spread / tf.reduce_mean(spread) * self._policy.log_prob(batch.obs, action))
+            loss = self._policy.cloning_loss(batch)
         self._cloning.step(tape, loss)
 
     def next_value(self, next_obs: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
@@ -169,7 +166,8 @@ class SoftActor:
         return reduce(tf.minimum, tf.unstack(each)) if pessimistic else tf.reduce_mean(each, axis=0)
 
     def update_alpha(self, log_prob: Tensor) -> Tensor:
-        return self.alpha.descend(lambda log_alpha: temperature_loss(log_alpha, log_prob, self.target_entropy))
+        target = self.target_entropy - CHOICE_ENTROPY_SHARE * self._masks.lost_entropy
+        return self.alpha.descend(lambda log_alpha: temperature_loss(log_alpha, log_prob, target))
 
     def draw(self, obs: Tensor, noise: Noise, purpose: str) -> Tensor:
         """The noise [B, A] behind the action at each state: a plain draw, or the best of several."""

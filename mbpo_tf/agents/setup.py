@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from mbpo_tf.agents.interface import Minibatch
+from mbpo_tf.agents.masks import LearnedMasks
 from mbpo_tf.buffers import split_extras
 from mbpo_tf.config.agent_section import AgentConfig
 from mbpo_tf.config.algorithm_sections import OptimizerConfig
@@ -30,6 +31,7 @@ class AgentSetup:
         obs_dim: S, the number of observations.
         act_dim: A, the number of actions.
         choices: The start and stop of each one-hot group among them, if some are discrete.
+        masks: What the run has learned of the task's action masks. A `GaussianPolicy` obeys it by itself.
         starts_as_copy: Whether the agent's `imitate` will be called before its first update.
         seed: The run's seed.
         rng: The generator for first weights. Draws in updates must come from `noise`, or from a generator that is
@@ -59,6 +61,7 @@ class AgentSetup:
     ) -> None:
         self.config = config
         self.obs_dim, self.act_dim, self.choices = spaces.obs_dim, spaces.act_dim, spaces.choices
+        self.masks = LearnedMasks(spaces, seed)
         self.starts_as_copy = starts_as_copy
         self.seed = seed
         self.rng = generator(seed, Stream.AGENT_WEIGHTS)

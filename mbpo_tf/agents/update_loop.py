@@ -60,8 +60,8 @@ class UpdateLoop:
         self._log_gradient_norms = log_gradient_norms
         self._takes_tensors = getattr(agent, "compiled", False) is True
         self._is_compiled = self._takes_tensors and is_compiling()
-        # By the number of slots and the model's structure, either of which can change during a run.
-        self._compiled: dict[tuple[int, object], Callable[..., np.ndarray]] = {}
+        # By the number of slots, the model's structure and whether there are masks. Each can change during a run.
+        self._compiled: dict[tuple[object, ...], Callable[..., np.ndarray]] = {}
 
     def __call__(self, updates: Updates) -> dict[str, np.ndarray]:
         """Each metric's value at each update that has it, in the order of the updates."""
@@ -100,7 +100,7 @@ class UpdateLoop:
         return {name: np.array(values) for name, values in log.items()}
 
     def _run_compiled(self, runs: np.ndarray, *batches: np.ndarray | None) -> dict[str, np.ndarray]:
-        sizes = len(runs), self._setup.dynamics and self._setup.dynamics.structure
+        sizes = len(runs), self._setup.dynamics and self._setup.dynamics.structure, bool(self._setup.masks.arrays)
         if sizes not in self._compiled:
             self._compiled = {sizes: compiled(self._traced_loop, jit=True)}
         log = self._compiled[sizes](runs, *batches)

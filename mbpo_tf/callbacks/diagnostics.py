@@ -19,6 +19,7 @@ from mbpo_tf.dynamics.assessment import compare_trajectories, plot_trajectories
 from mbpo_tf.envs.rules import Rule
 from mbpo_tf.envs.task import EnvironmentFault, Task
 from mbpo_tf.learner import Learner
+from mbpo_tf.policies.actors import masked_action
 from mbpo_tf.runs.metrics import Metrics, prefixed
 
 if TYPE_CHECKING:
@@ -190,7 +191,7 @@ def _play(
     transitions: list[tuple[np.ndarray, np.ndarray, float]] = []
     limit = (task.can_pass_time_limit and task.time_limit) or math.inf
     while len(transitions) < steps:
-        action = actor.act(obs, rng)
+        action = masked_action(actor, obs, rng, task.allowed)
         try:
             next_obs, reward, terminated, truncated = task.step(action)
         except EnvironmentFault:

@@ -31,7 +31,9 @@ def check_env(config: Config, steps: int) -> Iterator[str]:
         kept = "" if spaces.frame_dim == spaces.full_obs_dim else f", of which the first {spaces.frame_dim} are kept"
         yield f"Task          {task.name}, {speed:,.0f} steps a second"
         yield f"Observations  {spaces.full_obs_dim} from a {type(task.env.observation_space).__name__}{kept}"
-        yield f"Actions       {spaces.act_dim}, from {_short(spaces.action_low)} to {_short(spaces.action_high)}"
+        bounds = f"{spaces.act_dim}, from {_short(spaces.action_low)} to {_short(spaces.action_high)}"
+        masked = ', under info["action_mask"]' * (task.allowed is not None)
+        yield f"Actions       {spaces.action_space if spaces.action_structure else bounds}{masked}"
         yield f"Time limit    {task.time_limit or 'none declared; evaluation is cut at eval.max_steps, or 1000'}"
         ends = f"{real.terminal.sum():.0f} terminated and {real.timeout.sum():.0f} timed out"
         yield f"Episodes      {ends} in {steps:,} random steps"

@@ -5,7 +5,7 @@ from typing import Literal
 
 from typer import Argument, Option
 
-from mbpo_tf.cli.arguments import text
+from mbpo_tf.cli.arguments import switch, text
 from mbpo_tf.cli.output import say
 from mbpo_tf.core.errors import InputError, require_extra
 
@@ -18,6 +18,7 @@ def main(
         None, case_sensitive=False, help="(default: both, or ONNX if --out ends in .onnx)"
     ),
     out: Path | None = text("PATH", "the export itself, or the folder for both (default: export)"),
+    mask: bool = switch("--mask", "also take action_mask, with 1 or 0 for each option of the discrete actions"),
 ) -> None:
     """Write a policy as SavedModel and ONNX.
 
@@ -33,7 +34,7 @@ def main(
 
     from mbpo_tf.core.storage import make_folder
     from mbpo_tf.envs.spaces import Spaces
-    from mbpo_tf.policies.exporting import history_size, policy_operations, write_onnx, write_saved_model
+    from mbpo_tf.policies.exporting import history_size, trace_policy, write_onnx, write_saved_model
     from mbpo_tf.policies.policy import read_policy
 
     actor, task, _ = read_policy(policy)
@@ -48,12 +49,16 @@ def main(
         if path.exists() and not _is_replaceable(name, path):
             raise InputError(f"{path} exists, and is not an earlier export. Choose another --out.")
     spaces = Spaces.from_state(task["spaces"])
+    if mask and not spaces.choices:
+        raise InputError("--mask is for discrete actions, and this policy has none. Leave it out.")
     for name, path in targets.items():
         make_folder(path.parent)
-        (write_onnx if name == "onnx" else write_saved_model)(path, policy_operations(actor, spaces), spaces)
+        (write_onnx if name == "onnx" else write_saved_model)(path, trace_policy(actor, spaces, mask), spaces)
         say(f"Wrote {path}")
     if spaces.has_names:
         say(f"obs is {', '.join(spaces.names)}.")
+    if actor.state()["masks"] and not mask:
+        say("The task has action masks, which this export only predicts. With --mask, it takes the real one.")
     if spaces.history > 1:
         say(f"Give history as {history_size(spaces)} zeros when an episode begins, and then the last next_history.")
     if spaces.action_repeat > 1:

@@ -27,8 +27,8 @@ class _PlanningActor:
         self.reset = planner.reset
         self._planner, self._spaces = planner, spaces
 
-    def act(self, obs: np.ndarray, rng: None = None) -> np.ndarray:
-        return self._spaces.from_env_action(self._planner.act(obs))
+    def act(self, obs: np.ndarray, rng: None = None, allowed: np.ndarray | None = None) -> np.ndarray:
+        return self._spaces.from_env_action(self._planner.act(obs, action_mask=self._spaces.action_mask(allowed)))
 
 
 def score_planner(

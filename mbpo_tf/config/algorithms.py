@@ -10,6 +10,11 @@ class Algorithm(NamedTuple):
     """The sections and keys that only some algorithms read."""
     needs_data: bool = True
 
+    @property
+    def takes_choices(self) -> bool:
+        """Discrete actions."""
+        return self.cls in ("sac:SAC", "offline.cql:CQL", "offline.bc:BC")
+
 
 def _agent(keys: str) -> tuple[str, ...]:
     return tuple(f"agent.{key}" for key in keys.split())

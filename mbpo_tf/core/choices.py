@@ -1,6 +1,8 @@
 """Discrete choices, as one-hot groups of columns inside a flat vector."""
 
 from collections.abc import Sequence
+from functools import singledispatch
+from typing import Any
 
 import numpy as np
 from scipy.special import log_ndtr
@@ -14,7 +16,8 @@ def is_choice(choices: Choices, size: int) -> np.ndarray:
     return np.isin(np.arange(size), [column for start, stop in choices for column in range(start, stop)])
 
 
-def chosen(scores: np.ndarray, choices: Choices, allowed: np.ndarray | None = None) -> np.ndarray:
+@singledispatch
+def chosen(scores: Any, choices: Choices, allowed: Any = None) -> Any:
     """[..., A] with each group made one-hot at its highest allowed score. The other columns stay."""
     result = scores.copy() if choices else scores
     open_scores = scores if allowed is None else np.where(allowed, scores, -np.inf)

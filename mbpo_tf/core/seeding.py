@@ -47,6 +47,8 @@ class Stream(IntEnum):
     CORRECTION_WEIGHTS = 42
     OWN_ACTION = 43
     CLONING = 44
+    MASK_BATCH = 60
+    MASK_LUCK = 61
 
 
 def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:

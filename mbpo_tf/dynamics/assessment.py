@@ -12,7 +12,7 @@ from mbpo_tf.core.storage import save_figure
 from mbpo_tf.core.transitions import Batch
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
-from mbpo_tf.policies.actors import Actor
+from mbpo_tf.policies.actors import Actor, masked_action
 
 if TYPE_CHECKING:
     from mbpo_tf.dynamics.model import Model
@@ -85,7 +85,8 @@ def compare_trajectories(
     start = task.reset(int(rng.integers(2**31 - 1)))
     real, imagined, actions, real_rewards, imagined_rewards = [start], [start], [], [], []
     for _ in range(length):
-        action = actor.act(real[-1]) if actor else task.spaces.random_action(rng)
+        allowed = task.allowed
+        action = masked_action(actor, real[-1], None, allowed) if actor else task.spaces.random_action(rng, allowed)
         outcome = task.step(action)
         with np.errstate(invalid="ignore", over="ignore"):
             step = model.step(imagined[-1][None], action[None], rng, deterministic=True)

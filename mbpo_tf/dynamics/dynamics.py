@@ -106,7 +106,7 @@ class Dynamics:
             obs: First observations [B, S]. A single one serves every sequence of actions.
             actions: Sequences [B, T, A]; or a policy, which is a function of observations [B, S] or has such an `act`.
                 One sequence [T, A] serves every observation. If neither is a batch, the results have no axis B.
-                Actions are clipped to their bounds.
+                Actions are clipped to their bounds. Those of a `Tuple` or `Dict` have the axes B and T in each part.
             steps: For how long to follow a policy.
             rng: With it, each step is drawn as by `sample`.
         """
@@ -126,8 +126,9 @@ class Dynamics:
 
         starts = np.atleast_2d(np.broadcast_to(start, (*batch, start.shape[-1])))
         result = follow(self.with_rules(), starts, choose, steps, rng)
-        taken = self.spaces.to_flat_env_action(result.actions)
-        return Trajectories(*(each if batch else each[0] for each in result._replace(actions=taken)))
+        result = Trajectories(*(each if batch else each[0] for each in result))
+        in_own_types = self.spaces.to_env_action if self.spaces.action_structure else self.spaces.to_flat_env_action
+        return result._replace(actions=in_own_types(result.actions))
 
     def as_env(self, *, deterministic: bool = False, max_episode_steps: int | None = None) -> gym.Env:
         """An environment that steps as a rollout does. It starts as the task does, or without one at stored states."""
@@ -155,14 +156,16 @@ class Dynamics:
 
     def _sequences(self, start: np.ndarray, actions: ArrayLike, steps: int | None) -> np.ndarray:
         """The actions in [−1, 1], as [B, T, A], or as [T, A] if there is no batch."""
-        given, one = np.asarray(actions), self.spaces.action_low.shape
-        if given.dtype.kind != "f" and self.spaces.action_structure:
-            one = self.spaces.action_structure.get("shape", one)
-        leading = given.shape[: given.ndim - len(one)]
-        if len(leading) not in (1, 2) or given.shape != (*leading, *one) or not leading[-1]:
+        try:
+            unit = self.spaces.from_env_action(actions, most_axes=2)
+        except InputError:
+            unit = np.empty(0)
+        if not ((leading := unit.shape[:-1]) and leading[-1]):
+            one = ", ".join(map(str, self.spaces.action_low.shape))
+            form = f"(B, T, ...) of {self.spaces.action_space}" if self.spaces.action_structure else f"(B, T, {one})"
+            shape = "do not fit" if self.spaces.action_structure else f"have the shape {np.shape(actions)}"
             raise InputError(
-                f"The actions have the shape {given.shape}. Give B sequences of T actions as "
-                f"(B, T, {', '.join(map(str, one))}), one sequence, or a policy."
+                f"The actions {shape}. Give B sequences of T actions as {form}, one sequence, or a policy."
             )
         if steps not in (None, leading[-1]):
             raise InputError(f"steps={steps}, but the sequences have {leading[-1]} actions. Leave out steps.")
@@ -172,7 +175,6 @@ class Dynamics:
             raise InputError(
                 f"There are {len(start)} observations and {leading[0]} sequences. Give as many of each, or one."
             ) from None
-        unit = self.spaces.from_env_action(given.reshape(-1, *one)).reshape(*leading, self.spaces.act_dim)
         return np.broadcast_to(unit.clip(-1, 1), (*batch, *unit.shape[-2:]))
 
     def _inputs(self, obs: ArrayLike, act: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.envs.spaces import Spaces
+from mbpo_tf.policies.actors import obeying
 
 if TYPE_CHECKING:
     from mbpo_tf.dynamics.ruled_model import ModelStep, RuledModel
@@ -49,6 +50,12 @@ def _info(step: "ModelStep") -> dict[str, np.ndarray]:
     return {name: values for name, values in step.sample._asdict().items() if name != "outcome" and values is not None}
 
 
+def _mask(model: "RuledModel", obs: np.ndarray) -> dict[str, Any]:
+    spaces, masks = model.model.spaces, model.model.masks()
+    allowed = obeying(masks, obs, np.zeros(spaces.act_dim)) == 0
+    return {"action_mask": spaces.action_mask(allowed)} if masks else {}
+
+
 class ImaginedEnv(gym.Env):
     def __init__(
         self, model: "RuledModel", spaces: Spaces, start: Callable[[int], np.ndarray], deterministic: bool
@@ -67,7 +74,7 @@ class ImaginedEnv(gym.Env):
         if obs.ndim > 1:
             raise InputError(f"There are {len(obs)} observations. Give one, or use as_vector_env.")
         self._obs = obs
-        return obs.copy(), {}
+        return obs.copy(), _mask(self._model, obs)
 
     def step(self, action: ArrayLike) -> tuple[np.ndarray, float, bool, bool, dict]:
         """`info` holds the drawn member, its mean and std over [r, s′], and the elites' disagreement."""
@@ -76,6 +83,7 @@ class ImaginedEnv(gym.Env):
             raise InputError(f"There are {len(unit_action)} actions. Give one, or use as_vector_env.")
         step, diverged = _step(self._model, self._obs[None], unit_action[None], self.np_random, **self._options)
         self._obs, info = step.next_obs[0], {name: values[0] for name, values in _info(step).items()}
+        info |= _mask(self._model, self._obs)
         return self._obs.copy(), float(step.reward[0]), bool(step.terminal[0]), bool(diverged[0]), info
 
 
@@ -102,14 +110,16 @@ class ImaginedVectorEnv(gym.vector.VectorEnv):
             raise InputError(f"There are {len(obs)} observations for {self.num_envs} copies. Give one, or one each.")
         self._obs = np.broadcast_to(obs, (self.num_envs, obs.shape[-1])).copy()
         self._lengths, self._has_ended = np.zeros(self.num_envs, int), np.zeros(self.num_envs, bool)
-        return self._obs.copy(), {}
+        return self._obs.copy(), _mask(self._model, self._obs)
 
     def step(self, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict]:
         if self._obs is None:
             raise gym.error.ResetNeeded("Call reset() before step().")
         action = self._spaces.from_env_action(actions)
         if action.shape[:-1] != (self.num_envs,):
-            raise InputError(f"The actions have the shape {np.shape(actions)}. Give {self.action_space.shape}.")
+            raise InputError(
+                f"There are {len(np.atleast_2d(action))} actions. Give {self.action_space.shape or self.num_envs}."
+            )
         step, diverged = _step(self._model, self._obs, action, self.np_random, **self._options)
         stepped = ~self._has_ended
         if not stepped.all():
@@ -119,6 +129,7 @@ class ImaginedVectorEnv(gym.vector.VectorEnv):
         self._has_ended = terminated | truncated
         info = _info(step)
         masks = {f"_{name}": stepped for name in info}
+        info |= _mask(self._model, self._obs)
         return self._obs.copy(), np.where(stepped, step.reward, 0), terminated, truncated, info | masks
 
     def _starts(self, count: int) -> np.ndarray:

@@ -36,11 +36,12 @@ def make_model(
             sample = ReplayBuffer(Layout(spaces.obs_dim, spaces.act_dim), len(pretrained.sample), spaces)
             sample.add(pretrained.sample)
         model.load(pretrained.weights, pretrained.calibration, sample)
+        model.masks = lambda: pretrained.masks
     return model
 
 
 def as_saved(model: Model, task: State, env_steps: int, termination: State | None, sample: Any) -> SavedModel:
-    origin = {"own": model.origin, "maker": model.maker}
+    origin = {"own": model.origin, "maker": model.maker, "masks": model.masks()}
     return SavedModel(
         task=task, env_steps=env_steps, termination=termination, sample=sample, **model.fitted(), **origin
     )

@@ -54,6 +54,8 @@ class Model:
         self.origin: State | None = None
         """What a file says of a user's model, and below what makes another."""
         self.maker: Any = None
+        self.masks: Callable[[], State | None] = lambda: None
+        """What is known of the task's action masks, as an actor carries it."""
         self.is_loaded = self.is_fitting = False
         self._fitting: Generator[float | None, None, Metrics] | None = None
         self._arrays = self._unmeasured = weights.state_of(self._parts())

@@ -15,7 +15,7 @@ class Trajectories(NamedTuple):
     observations: np.ndarray
     """[B, T + 1, S], beginning with the given ones."""
     actions: np.ndarray
-    """[B, T, A]"""
+    """[B, T, A]. Discrete and mixed ones are in their space's own types."""
     rewards: np.ndarray
     """[B, T]"""
     terminals: np.ndarray

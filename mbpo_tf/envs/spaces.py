@@ -107,9 +107,8 @@ class Spaces:
     def frame(self, obs: Any) -> np.ndarray:
         """The kept part of one observation or of a batch, as the environment gives it, or flattened or cut already."""
         problem, kept = None, self.frame_dim
-        if isinstance(obs, np.ndarray) and obs.dtype.kind == "f" and obs.shape == (kept,):
-            return np.asarray(obs, np.float32)  # a one-hot one is no batch of discrete values
-        for structure in (self.structure, {"shape": [self.full_obs_dim]}, {"shape": [kept]}):
+        is_flat = _is_flat(obs, self.full_obs_dim, kept) and (self.has_names or self.observed_choices)
+        for structure in (None if is_flat else self.structure, {"shape": [self.full_obs_dim]}, {"shape": [kept]}):
             try:
                 if structure and (flat := flatten(structure, obs)).shape[-1] >= kept:
                     return flat[..., :kept]
@@ -159,6 +158,10 @@ class Spaces:
             return None
         return flat_mask(mask, self.action_structure, self.choices, self.act_dim)
 
+    def action_mask(self, allowed: np.ndarray | None) -> np.ndarray | None:
+        """The reverse, with a flag for each option."""
+        return None if allowed is None else allowed[..., is_choice(self.choices, self.act_dim)].astype(np.int8)
+
     def to_env_action(self, action: np.ndarray) -> Any:
         """One action or a batch, in the space's own types."""
         flat = self.to_flat_env_action(action)
@@ -184,12 +187,11 @@ class Spaces:
             "action_space": gym.spaces.Box(low, high, dtype=low.dtype.type),
         }
 
-    def from_env_action(self, action: Any) -> np.ndarray:
+    def from_env_action(self, action: Any, most_axes: int = 1) -> np.ndarray:
         """One action or a batch, as the environment takes it, or with its choices one-hot already."""
-        is_flat = isinstance(action, np.ndarray) and action.dtype.kind == "f" and action.shape[-1:] == (self.act_dim,)
-        structure = None if is_flat else self.action_structure
+        structure = None if _is_flat(action, self.act_dim) else self.action_structure
         try:
-            flat = flatten(structure or {"shape": self.action_low.shape}, action)
+            flat = flatten(structure or {"shape": self.action_low.shape}, action, most_axes)
             if any((flat[..., start:stop].sum(axis=-1) != 1).any() for start, stop in self.choices):
                 raise ValueError("it is not among the choices")
         except (LookupError, TypeError, ValueError) as error:
@@ -203,3 +205,8 @@ class Spaces:
     @classmethod
     def from_state(cls, state: State) -> Self:
         return cls(**state)
+
+
+def _is_flat(value: Any, *sizes: int) -> bool:
+    """A one-hot vector must not be taken for a batch of discrete values, nor its columns for a tuple's parts."""
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.ndim > 0 and value.shape[-1] in sizes

@@ -101,13 +101,13 @@ def one_hot_groups(structure: Structure | None) -> Choices:
     return groups
 
 
-def flatten(structure: Structure, value: Any) -> np.ndarray:
+def flatten(structure: Structure, value: Any, most_axes: int = 1) -> np.ndarray:
     """One value or a batch of them -> [..., size]. Discrete values become one-hot."""
     if "parts" in structure:
-        return np.concatenate([flatten(part, value[key]) for key, part in structure["parts"]], axis=-1)
+        return np.concatenate([flatten(part, value[key], most_axes) for key, part in structure["parts"]], axis=-1)
     array, shape = np.asarray(value, np.float64 if "sizes" in structure else np.float32), tuple(structure["shape"])
     batch_axes = array.ndim - len(shape)
-    if batch_axes not in (0, 1) or array.shape[batch_axes:] != shape:
+    if not 0 <= batch_axes <= most_axes or array.shape[batch_axes:] != shape:
         raise ValueError(f"an array of shape {array.shape} where {shape} belongs")
     flat = array.reshape(*array.shape[:batch_axes], math.prod(shape))
     if "sizes" not in structure:
@@ -127,7 +127,7 @@ def unflatten(structure: Structure, flat: np.ndarray) -> Any:
         own = own.reshape((*flat.shape[:-1], *leaf["shape"]))
         own = own.astype(leaf.get("dtype", int if "sizes" in leaf or "is_whole" in leaf else np.float32))
         values.append(own.item() if "sizes" in leaf and not own.ndim else own)
-    return _nested(structure, values, tuple, dict)
+    return nested(structure, values)
 
 
 def space_of(structure: Structure, low: np.ndarray, high: np.ndarray) -> Space:
@@ -137,18 +137,21 @@ def space_of(structure: Structure, low: np.ndarray, high: np.ndarray) -> Space:
         shape, dtype = leaf["shape"], np.dtype(leaf["dtype"]).type
         if "sizes" not in leaf:
             spaces.append(Box(low[start:stop].reshape(shape), high[start:stop].reshape(shape), dtype=dtype))
+        elif shape and dtype is np.int8 and set(leaf["sizes"]) == {2} and not any(leaf["starts"]):
+            spaces.append(MultiBinary(shape if len(shape) > 1 else shape[0]))
         elif shape:
             sizes, starts = (np.reshape(leaf[name], shape) for name in ("sizes", "starts"))
             spaces.append(MultiDiscrete(sizes, dtype, start=starts))
         else:
             spaces.append(Discrete(leaf["sizes"][0], start=leaf["starts"][0]))
-    return _nested(structure, spaces, Tuple, lambda parts: Dict(list(parts.items())))
+    return nested(structure, spaces, Tuple, lambda parts: Dict(list(parts.items())))
 
 
-def _nested(node: Structure, leaves: list[Any], as_tuple: Callable[..., Any], as_dict: Callable[..., Any]) -> Any:
+def nested(node: Structure, leaves: list[Any], as_tuple: Callable = tuple, as_dict: Callable = dict) -> Any:
+    """It uses the list up."""
     if "parts" not in node:
         return leaves.pop(0)
-    parts = {key: _nested(part, leaves, as_tuple, as_dict) for key, part in node["parts"]}
+    parts = {key: nested(part, leaves, as_tuple, as_dict) for key, part in node["parts"]}
     return as_tuple(parts.values()) if list(parts) == list(range(len(parts))) else as_dict(parts)
 
 

@@ -75,10 +75,7 @@ def tanh_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor, choices: Choices
         _, log_prob = tanh_gaussian(*(tf.gather(each, columns, axis=-1) for each in (mean, log_std, noise)))
         logs = tf.stop_gradient(log_chances(mean, choices))
         scores = logs - tf.math.log(-tf.math.log(tf.clip_by_value(normal_cdf(noise), 1e-9, 1 - 1e-7)))
-        action = tf.tanh(mean + tf.exp(log_std) * noise)
-        for start, stop in choices:
-            one_hot = tf.one_hot(tf.argmax(scores[..., start:stop], axis=-1), stop - start)
-            action = tf.concat([action[..., :start], one_hot, action[..., stop:]], axis=-1)
+        action = one_hot_at_highest(tf.tanh(mean + tf.exp(log_std) * noise), scores, choices)
         return action, log_prob + tf.reduce_sum(tf.exp(logs) * logs, axis=-1)
     unsquashed = mean + tf.exp(log_std) * noise
     # log(1 − tanh²), by hand: TFP's Tanh bijector would keep every traced update alive in a global cache.
@@ -86,6 +83,13 @@ def tanh_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor, choices: Choices
     # Scoring the noise stays exact when σ is so small that μ + σ·noise rounds to μ.
     log_volume = tf.reduce_sum(log_std, axis=-1) + tf.reduce_sum(log_slope, axis=-1)
     return tf.tanh(unsquashed), standard_normal_log_prob(noise) - log_volume
+
+
+def one_hot_at_highest(action: Tensor, scores: Tensor, choices: Choices) -> Tensor:
+    for start, stop in choices:
+        one_hot = tf.one_hot(tf.argmax(scores[..., start:stop], axis=-1), stop - start)
+        action = tf.concat([action[..., :start], one_hot, action[..., stop:]], axis=-1)
+    return action
 
 
 def normal_cdf(x: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ An export records what `act` does to its observations, so it may use only what `
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import singledispatch
 from typing import Any, ClassVar, Protocol
 
@@ -13,13 +13,15 @@ import numpy as np
 from mbpo_tf.config.algorithm_sections import ExploreConfig
 from mbpo_tf.core.choices import Choices, chosen, gumbel, is_choice
 from mbpo_tf.core.storage import State
-from mbpo_tf.core.transitions import LAYER_NORM_EPSILON
+from mbpo_tf.core.transitions import LAYER_NORM_EPSILON, STANDARDISED_LIMIT
 
 LOG_STD_RANGE = (-20.0, 2.0)
 # How many actions are drawn wherever an algorithm takes the best of several.
 CANDIDATES = 10
 # A deterministic actor explores as in TD3.
 EXPLORATION_STD = 0.1
+# Taken off the logit of an option that a learned mask forbids. If it forbids all, the logits still decide.
+FORBIDDEN = 1000.0
 
 Weights = dict[str, np.ndarray]
 
@@ -71,6 +73,20 @@ def _layer_normalised(x: Any) -> Any:
     return centred / np.sqrt((centred * centred) @ mean + LAYER_NORM_EPSILON)
 
 
+def mask_threshold(normal: Any) -> Any:
+    """The logit that an option needs to be allowed. It is then allowed with its chance, or always if over 95%."""
+    return 1.7 * clip(normal, 1.7)
+
+
+def obeying(masks: Weights | None, obs: Any, scores: Any, rng: Normals | None = None) -> Any:
+    """Scores [..., A] under the arrays of `LearnedMasks`."""
+    if not masks:
+        return scores
+    logits = forward(masks, clip((obs - masks["mean"]) / masks["std"], STANDARDISED_LIMIT))
+    threshold = 0 if rng is None else mask_threshold(rng.standard_normal(logits.shape, np.float32))
+    return scores - np.float32(FORBIDDEN) * (logits < threshold)
+
+
 @singledispatch
 def best_of(scores: Any, candidates: Any) -> Any:
     """[..., n, 1], [..., n, A] -> [..., A]"""
@@ -85,6 +101,17 @@ class SavedActor:
     network: Weights
     inputs: Weights
     input_limit: float | None
+    _: KW_ONLY
+    choices: Choices = ()
+    """The one-hot groups among the actions."""
+    masks: Weights | None = None
+    """What it has learned of the task's masks, for when it is given none."""
+
+    def choose(self, action: Any, scores: Any, obs: Any, rng: Normals | None, allowed: Any) -> Any:
+        """`action`, with each group one-hot at its highest allowed score."""
+        scores = obeying(self.masks, obs, scores, rng) if allowed is None else scores
+        is_scored = is_choice(self.choices, action.shape[-1])
+        return chosen(scores * is_scored + action * ~is_scored, self.choices, allowed)
 
     def standardised(self, obs: Any) -> Any:
         if not self.inputs:  # fresh from `as_actor`: the agent's own, whose observations come standardised
@@ -109,13 +136,11 @@ def _noise(table: np.ndarray, obs: Any, rng: Normals | None) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class TanhGaussianActor(SavedActor):
-    """A Gaussian, squashed by tanh."""
+    """A Gaussian, squashed by tanh. The means of a discrete choice's options are their logits."""
 
     kind = "tanh_gaussian"
     activation: str = "relu"
     """Of the hidden layers. Files of format version 1 do not store it."""
-    choices: Choices = ()
-    """The one-hot groups among the actions, whose means are their logits."""
 
     def __post_init__(self) -> None:
         if self.activation not in ACTIVATIONS:
@@ -131,8 +156,9 @@ class TanhGaussianActor(SavedActor):
         action = np.tanh(mean if noise is None else mean + np.exp(log_std) * noise)
         if not self.choices:
             return action
-        scores = mean if noise is None else mean + gumbel(noise)
-        return chosen(np.where(is_choice(self.choices, mean.shape[-1]), scores, action), self.choices, allowed)
+        return self.choose(
+            action, mean if noise is None else mean + gumbel(noise).astype(np.float32), obs, rng, allowed
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,11 +167,11 @@ class TanhActor(SavedActor):
 
     kind = "tanh"
 
-    def act(self, obs: np.ndarray, rng: Normals | None = None) -> np.ndarray:
+    def act(self, obs: np.ndarray, rng: Normals | None = None, allowed: np.ndarray | None = None) -> np.ndarray:
         action = np.tanh(forward(self.network, self.standardised(obs)))
-        return (
-            action if rng is None else clip(action + EXPLORATION_STD * rng.standard_normal(action.shape, np.float32), 1)
-        )
+        if rng is not None:
+            action = clip(action + EXPLORATION_STD * rng.standard_normal(action.shape, np.float32), 1)
+        return self.choose(action, action, obs, rng, allowed) if self.choices else action
 
 
 @dataclass(frozen=True, eq=False)

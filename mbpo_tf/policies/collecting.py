@@ -1,4 +1,4 @@
-"""Making a dataset from a saved policy, or from uniform random actions."""
+"""Making a dataset from a saved policy, from an explorer, or from uniform random actions."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -6,11 +6,13 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from scipy.special import log_softmax
 
 from mbpo_tf.config.loading import load_config
-from mbpo_tf.core.choices import is_choice
+from mbpo_tf.core.choices import gumbel, is_choice
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.seeding import Stream, integer_seed
 from mbpo_tf.core.storage import State, make_folder
@@ -22,7 +24,7 @@ from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.structures import Structure, columns_of, one_hot_groups
 from mbpo_tf.envs.task import Task
-from mbpo_tf.policies.actors import Actor, Normals, TanhGaussianActor, tanh_gaussian_log_prob
+from mbpo_tf.policies.actors import TanhGaussianActor, masked_action, tanh_gaussian_log_prob
 from mbpo_tf.policies.policy import choose_env, policy_spaces, read_policy
 from mbpo_tf.runs.resources import available_memory, gigabytes
 
@@ -30,29 +32,26 @@ logger = logging.getLogger(__name__)
 
 
 class _RecordingActor:
-    """Acts on full observations for a policy that may keep only some, and notes the Gaussian of each action."""
+    """Acts on full observations for a policy that may keep only some, and notes each action's mask and Gaussian."""
 
-    def __init__(self, actor: Actor, spaces: Spaces, steps: int) -> None:
-        self._actor = actor
-        self._kept = _kept_columns(spaces)
-        self._has_choices = bool(spaces.choices)
-        self.steps_noted = 0
-        self.mean, self.log_std, self.unsquashed = np.empty((3, steps, spaces.act_dim), np.float32)
+    def __init__(self, actor: Any, spaces: Spaces, steps: int) -> None:
+        """Without `actor`, it acts uniformly."""
+        self.actor, self._spaces, self._kept, self._step = actor, spaces, _kept_columns(spaces), 0
+        self.mean, self.log_std, self.unsquashed = np.zeros((3, steps, spaces.act_dim), np.float32)
+        self.allowed = np.ones((steps, spaces.act_dim), bool)
 
-    def act(self, obs: np.ndarray, rng: Normals | None = None) -> np.ndarray:
-        obs = obs[self._kept]
-        if rng is None or self._has_choices or not isinstance(self._actor, TanhGaussianActor):
-            return self._actor.act(obs, rng)
-        mean, log_std = self._actor.gaussian(obs)
+    def act(self, obs: np.ndarray, rng: np.random.Generator, allowed: np.ndarray | None = None) -> np.ndarray:
+        obs, actor, step = obs[self._kept], self.actor, self._step
+        self._step += 1
+        self.allowed[step] = True if allowed is None else allowed
+        if not isinstance(actor, TanhGaussianActor):
+            return masked_action(actor, obs, rng, allowed) if actor else self._spaces.random_action(rng, allowed)
+        mean, log_std = actor.gaussian(obs)
+        noise = rng.standard_normal(mean.shape, np.float32)
         # Kept, because tanh rounds to ±1 in float32 and cannot be undone there.
-        unsquashed = mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
-        step = self.steps_noted
-        self.mean[step], self.log_std[step], self.unsquashed[step] = mean, log_std, unsquashed
-        self.steps_noted += 1
-        return np.tanh(unsquashed)
-
-    def state(self) -> State:
-        return self._actor.state()
+        self.mean[step], self.log_std[step], self.unsquashed[step] = mean, log_std, mean + np.exp(log_std) * noise
+        scores = mean + gumbel(noise).astype(np.float32)
+        return actor.choose(np.tanh(self.unsquashed[step]), scores, obs, rng, self.allowed[step])
 
 
 def _kept_columns(spaces: Spaces) -> np.ndarray:
@@ -70,8 +69,12 @@ def collect_dataset(
     out: Path,
     trust: Iterable[str] = (),
     holding_signals: Callable[[], AbstractContextManager[object]] = nullcontext,
+    make_explorer: Callable[[Task, int, int], Any] | None = None,
 ) -> None:
-    """Without `policy`, the actions are uniform. Whatever ends it early, the steps so far are written."""
+    """Whatever ends it early, the steps so far are written.
+
+    Without `policy`, the actions are uniform, or those of `make_explorer(task, steps, seed)`, who sees each step.
+    """
     _check_out(out)
     actor, trained_on = read_policy(policy)[:2] if policy is not None else (None, None)
     env = choose_env(trained_on, env_id, policy, trust) if trained_on else load_config(env=env_id).env
@@ -80,13 +83,14 @@ def collect_dataset(
         raise InputError(f"{whose}. Name one, as in --env Hopper-v4.")
 
     with closing(make_task(env)) as task:
-        spaces, recorder = task.spaces, None
+        spaces = own = task.spaces
         _check_memory(spaces, steps)
         if actor and trained_on:
             own = _spaces_within_bounds(trained_on, task)
-            recorder = _RecordingActor(actor, own, steps)
             task.spaces = replace(spaces.with_history(own.history), action_repeat=own.action_repeat)
         make_folder(out.parent)
+        explorer = make_explorer and make_explorer(task, steps, seed)
+        recorder = _RecordingActor(explorer or actor, own, steps)
         layout = Layout(task.spaces.obs_dim, spaces.act_dim)
         rows, taken = np.empty((steps, layout.width), np.float32), 0
         try:
@@ -94,6 +98,8 @@ def collect_dataset(
             for row in islice(real_steps(task, recorder, integer_seed(seed, Stream.DATASET)), steps):
                 rows[taken] = row
                 taken += 1
+                if explorer and taken < steps:
+                    explorer.see(layout.split(row))
         finally:
             with holding_signals():
                 task.close()  # first, or a machine would hold its last action
@@ -103,7 +109,7 @@ def collect_dataset(
                     logger.warning(f"Stopped early. The {taken:,} steps so far are in {out}.")
 
 
-def _write(out: Path, data: Batch, recorder: _RecordingActor | None, task_name: str, spaces: Spaces) -> None:
+def _write(out: Path, data: Batch, recorder: _RecordingActor, task_name: str, spaces: Spaces) -> None:
     steps = len(data.reward)
     arrays = {
         "observations": _as_stored(data.obs[:, : spaces.obs_dim], spaces.structure),
@@ -113,8 +119,10 @@ def _write(out: Path, data: Batch, recorder: _RecordingActor | None, task_name: 
         "next_observations": _as_stored(data.next_obs[:, : spaces.obs_dim], spaces.structure),
         "terminals": data.terminal > 0,
         "timeouts": data.timeout > 0,
-        **_densities(recorder, spaces, steps),
+        **_densities(recorder, spaces, data.action),
     }
+    if not recorder.allowed[:steps].all():
+        arrays["infos/action_mask"] = spaces.action_mask(recorder.allowed[:steps])
     _check_out(out)  # again, since a long collection leaves time for another to finish
     try:
         write_dataset(out, arrays, task_name, spaces)
@@ -162,20 +170,22 @@ def _spaces_within_bounds(trained_on: State, task: Task) -> Spaces:
     return own
 
 
-def _densities(recorder: _RecordingActor | None, spaces: Spaces, steps: int) -> dict[str, np.ndarray]:
+def _densities(recorder: _RecordingActor, spaces: Spaces, actions: np.ndarray) -> dict[str, np.ndarray]:
     """Log-probabilities are of the action as stored, in the environment's units."""
-    radius = spaces.action_radius.ravel()
-    free = (radius > 0) & ~is_choice(spaces.choices, spaces.act_dim)  # an action whose bounds meet has no density
-    if recorder is None:
-        sizes = [*2 * radius[free], *(stop - start for start, stop in spaces.choices)]
-        return {"infos/action_log_probs": np.full(steps, -np.log(sizes).sum(), np.float32)}
-    if not recorder.steps_noted:
+    if not isinstance(recorder.actor, TanhGaussianActor | None):
         logger.warning("This kind of policy has no density, so the dataset has no log-probabilities.")
         return {}
-    unsquashed, mean, log_std = (each[:steps] for each in (recorder.unsquashed, recorder.mean, recorder.log_std))
-    squashed = tanh_gaussian_log_prob(unsquashed[:, free], mean[:, free], log_std[:, free])
-    return {
-        "infos/action_log_probs": (squashed - np.log(radius[free]).sum()).astype(np.float32),
-        "data_policy_mean": mean,
-        "data_policy_logvar": 2 * log_std,
-    }
+    noted = recorder.unsquashed, recorder.mean, recorder.log_std, recorder.allowed
+    unsquashed, mean, log_std, allowed = (each[: len(actions)] for each in noted)
+    radius = spaces.action_radius.ravel()
+    free = (radius > 0) & ~is_choice(spaces.choices, spaces.act_dim)  # an action whose bounds meet has no density
+    logs = np.full(len(actions), -np.log(radius[free]).sum() - (0 if recorder.actor else np.log(2) * free.sum()))
+    if recorder.actor:
+        logs += tanh_gaussian_log_prob(unsquashed[:, free], mean[:, free], log_std[:, free])
+    logits = np.where(allowed, mean, -np.inf)
+    for start, stop in spaces.choices:
+        logs += log_softmax(logits[:, start:stop], axis=1)[actions[:, start:stop] > 0]
+    gaussian = {"data_policy_mean": mean, "data_policy_logvar": 2 * log_std}
+    return {"infos/action_log_probs": logs.astype(np.float32)} | (
+        gaussian if recorder.actor and not spaces.choices else {}
+    )

@@ -14,6 +14,7 @@ from mbpo_tf.core.storage import ArchiveFormat, State
 from mbpo_tf.core.trust import check_trusted, with_named
 from mbpo_tf.envs.history import History
 from mbpo_tf.envs.spaces import Spaces
+from mbpo_tf.envs.structures import columns_of
 from mbpo_tf.envs.task import Task
 from mbpo_tf.policies.actors import Actor, actor_from_state, masked_action
 from mbpo_tf.runs.folder import RunFolder
@@ -88,6 +89,11 @@ def choose_env(
     return env
 
 
+def _options(spaces: Spaces) -> list[Any]:
+    leaves = (leaf for _, leaf, *_ in columns_of(spaces.action_structure) if "sizes" in leaf)
+    return [option for leaf in leaves for option in zip(leaf["starts"], leaf["sizes"], strict=True)]
+
+
 def policy_spaces(trained_on: State, task: Task) -> Spaces:
     """The policy's spaces, checked against the task's sizes."""
     own, given = Spaces.from_state(trained_on["spaces"]), task.spaces
@@ -95,5 +101,10 @@ def policy_spaces(trained_on: State, task: Task) -> Spaces:
         raise InputError(
             f"The policy takes {own.full_obs_dim} observations and gives {own.act_dim} actions, but {task.name} has "
             f"{given.full_obs_dim} and {given.act_dim}. Use a task like {trained_on['name']}."
+        )
+    if _options(own) != _options(given):
+        raise InputError(
+            f"The policy's actions are {own.action_space}, but those of {task.name} are {given.action_space}. "
+            f"Use a task like {trained_on['name']}."
         )
     return own

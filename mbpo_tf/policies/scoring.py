@@ -19,7 +19,7 @@ from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.rules import choose_objective
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
-from mbpo_tf.policies.actors import Actor
+from mbpo_tf.policies.actors import Actor, masked_action
 from mbpo_tf.policies.evaluation import Starts, evaluate, start_episode, step_limit
 from mbpo_tf.policies.policy import choose_env, policy_spaces, read_policy
 
@@ -70,6 +70,8 @@ def score_policy(
 def _clip_wider_actions(own: Spaces, task: Task) -> None:
     """Narrower bounds are normal: a policy trained on a dataset alone takes its bounds from the data."""
     given = task.spaces
+    if own.action_structure:
+        return
     if any(own.action_low.ravel() < given.action_low.ravel()) or any(
         own.action_high.ravel() > given.action_high.ravel()
     ):
@@ -119,7 +121,7 @@ def _record(path: Path, task: Task, actor: Actor, seed: int, steps: int) -> None
     for step in range(steps):
         if step % stride == 0:
             frames.append(_frame(task, needs_gl))
-        obs, _, terminated, truncated = task.step(actor.act(obs))
+        obs, _, terminated, truncated = task.step(masked_action(actor, obs, None, task.allowed))
         if terminated or truncated:
             break
     task.rest()

@@ -31,6 +31,7 @@ from mbpo_tf.nn.backend import compiling, use_device, use_threads
 from mbpo_tf.rollouts import Rollouts
 from mbpo_tf.runs.resources import real_pool_rows
 from mbpo_tf.updates import AgentUpdates
+from mbpo_tf.wiring.checks import no_choices
 from mbpo_tf.wiring.plan import Plan
 
 logger = logging.getLogger(__name__)
@@ -61,6 +62,9 @@ def build(plan: Plan) -> Built:
         rollouts = _build_rollouts(plan, model) if model else None
         returns = data.discounted_returns(config.cql.returns == "rows") if data else None
         agent = build_agent(config, plan.spaces, returns, plan.own.agent, model and model.differentiable)
+    if model:
+        agent.masks.load(model.env.model.masks())
+        model.env.model.masks = lambda: agent.masks.arrays
     if plan.earlier_agent:  # a cosine schedule would find its steps used up
         start_from(plan.earlier_agent, agent, with_optimizers=config.optimizer.schedule != "cosine")
     if config.learning == "background":
@@ -123,10 +127,7 @@ def build_agent(
     algorithm = make_part(maker, section.kwargs, "agent", setup=setup, **offered)
     check_agent(algorithm)
     if spaces.choices and not getattr(algorithm, "takes_choices", False):
-        raise InputError(
-            f"{config.algo if source is None else name_of(algorithm)} needs continuous actions, and the task has "
-            f"{spaces.action_space}. Use mbpo, sac, redq, mopo, cql or bc, or an agent that sets takes_choices = True."
-        )
+        raise no_choices(name_of(algorithm), spaces)
     loop = UpdateLoop(algorithm, setup, is_read("agent.critic_groups", config.algo), config.log.gradient_norms)
     agent = Agent(algorithm, setup, loop)
     check_acting(agent, Layout(spaces.obs_dim, spaces.act_dim), section.action_noise == "pink")

@@ -7,6 +7,7 @@ from mbpo_tf.config.algorithms import ALGORITHMS, is_read
 from mbpo_tf.config.schema import Config
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.parts import resolve
+from mbpo_tf.envs.spaces import Spaces
 
 
 def check_algorithm(config: Config, given: object = None) -> None:
@@ -43,6 +44,20 @@ def _check_real_share(config: Config) -> None:
         raise InputError(
             "cql.penalty_states=model needs model transitions. Use --algo combo, with rollout.real_ratio below 1."
         )
+
+
+def check_actions(config: Config, spaces: Spaces, given: object = None) -> None:
+    """A user's own agent is asked once it is made."""
+    if spaces.choices and given is None and config.agent.cls is None and not ALGORITHMS[config.algo].takes_choices:
+        raise no_choices(config.algo, spaces)
+
+
+def no_choices(name: str, spaces: Spaces) -> InputError:
+    able = ", ".join(algo for algo, each in ALGORITHMS.items() if each.takes_choices)
+    return InputError(
+        f"{name} needs continuous actions, and the task has {spaces.action_space}. "
+        f"Use one of {able}, or an agent that sets takes_choices = True."
+    )
 
 
 def check_part(config: Config, key: str, given: Any) -> None:

@@ -31,7 +31,7 @@ from mbpo_tf.head_start import start_states
 from mbpo_tf.runs.checkpoints import STATE_NAME
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.resources import MemoryNeed, check_memory, default_threads, memory_need
-from mbpo_tf.wiring.checks import check_algorithm, check_has_data, check_part
+from mbpo_tf.wiring.checks import check_actions, check_algorithm, check_has_data, check_part
 
 logger = logging.getLogger(__name__)
 
@@ -198,6 +198,7 @@ def _plan(config: Config, task: Task | None, own: OwnParts, resumed: RunFolder |
     spaces = spaces.with_history(config.env.history) if source else spaces
     spaces = replace(spaces, structure=data.spaces.structure) if data and data.spaces.has_names else spaces
     spaces = spaces.with_exogenous(config.env.exogenous)
+    check_actions(config, spaces, own.agent)
     pretrained = _pretrained(config, spaces, own, resumed) if config.uses_model else None
     if pretrained:
         try:

@@ -11,11 +11,11 @@ import numpy as np
 from mbpo_tf.agents.blocks import Critics, GaussianPolicy, stats
 from mbpo_tf.agents.interface import Due, Metrics, Minibatch
 from mbpo_tf.agents.offline.cql_weights import PenaltyWeight, Weighing
-from mbpo_tf.agents.sac import SoftActor
+from mbpo_tf.agents.sac import SoftActor, choice_loss
 from mbpo_tf.agents.setup import AgentSetup
 from mbpo_tf.config.algorithm_sections import CqlConfig, ExploreConfig
 from mbpo_tf.nn.backend import Tensor, tf
-from mbpo_tf.nn.distributions import Noise, action_log_prob, tanh_gaussian
+from mbpo_tf.nn.distributions import Noise, action_log_prob, log_chances, one_hot_at_highest, tanh_gaussian
 from mbpo_tf.nn.layers import MLP
 from mbpo_tf.nn.losses import same_shape
 from mbpo_tf.nn.optimizer import Multiplier
@@ -46,7 +46,7 @@ class _FromPolicy(NamedTuple):
 
 
 class CQL:
-    compiled = True
+    compiled = takes_choices = True
 
     def __init__(self, setup: AgentSetup, cql: CqlConfig, explore: ExploreConfig) -> None:
         self.setup = setup
@@ -89,14 +89,17 @@ class CQL:
 
     def _update_actor(self, batch: Minibatch, draw: Tensor, noise: Noise) -> tuple[Metrics, Tensor]:
         soft, alpha, rate = self.soft, self.soft.alpha.value, self.soft.optimizer.learning_rate
+        choices = self.policy.choices
         with soft.optimizer.tape() as tape:
             mean, log_std = self.policy.gaussian(batch.obs)
-            action, log_prob = tanh_gaussian(mean, log_std, draw)
-            gain = soft.q(batch.obs, action, noise)
+            action, log_prob = tanh_gaussian(mean, log_std, draw, choices)
+            gain, is_cloning = soft.q(batch.obs, action, noise), soft.optimizer.steps < self.config.cloning_updates
             if self.config.cloning_updates:
-                is_cloning = soft.optimizer.steps < self.config.cloning_updates
-                gain = tf.where(is_cloning, action_log_prob(batch.action, mean, log_std), gain)
+                gain = tf.where(is_cloning, action_log_prob(batch.action, mean, log_std, choices), gain)
             loss = tf.reduce_mean(alpha * log_prob - gain)
+            if choices:
+                each_q = tf.transpose(soft.q(batch.obs, self.policy.options(action), noise))
+                loss += choice_loss(self.policy.log_chances(batch.obs), tf.where(is_cloning, 0.0, each_q), alpha)
         metrics = {
             "actor_loss": loss,
             "alpha": alpha,
@@ -109,12 +112,26 @@ class CQL:
         obs, next_obs = batch.obs[self._penalised], batch.next_obs[self._penalised]
         shape = (self.config.samples, obs.shape[0], self.setup.act_dim)
         proposals = [
-            (noise.uniform("uniform", shape), tf.fill(shape[:2], -shape[2] * math.log(2))),
-            self.policy.sample(obs, noise.normal("current", shape)),
-            self.policy.sample(next_obs, noise.normal("following", shape)),
+            self._uniform(noise.uniform("uniform", shape)),
+            self._proposed(obs, noise.normal("current", shape)),
+            self._proposed(next_obs, noise.normal("following", shape)),
         ]
         actions, log_densities = (tf.concat(parts, axis=0) for parts in zip(*proposals, strict=True))
         return _FromPolicy(*self.soft.next_value(batch.next_obs, noise), actions, log_densities)
+
+    def _uniform(self, draws: Tensor) -> tuple[Tensor, Tensor]:
+        """Actions [n, P, A] and their log-densities, from draws in [−1, 1]."""
+        choices = self.policy.choices
+        log_volume = self.soft.continuous_dim * math.log(2) + sum(math.log(stop - start) for start, stop in choices)
+        return one_hot_at_highest(draws, draws, choices), tf.fill(draws.shape[:2], -log_volume)
+
+    def _proposed(self, obs: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+        """Likewise from the policy, whose own `sample` gives only the mean log-chance of a choice."""
+        action, log_prob = self.policy.sample(obs, draws)
+        if choices := self.policy.choices:
+            logs = log_chances(self.policy.gaussian(obs)[0], choices)
+            log_prob += tf.reduce_sum((action - tf.exp(logs)) * logs, axis=-1)
+        return action, log_prob
 
     def _update_critics(self, batch: Minibatch, from_policy: _FromPolicy, noise: Noise) -> Metrics:
         critics, rate = self.critics, self.critics.optimizer.learning_rate

@@ -67,6 +67,8 @@ class SavedModel(NamedTuple):
     calibration: State | None = None
     own: State | None = None
     """The `cls` and `kwargs` of a user's model."""
+    masks: State | None = None
+    """The network that says which actions a state allows, if the task has masks."""
     maker: Any = None
     """Its class or object, where that came from Python. It is not stored."""
 
