@@ -14,9 +14,9 @@ CONFIG = {"env": "Walker2d-v4", "preset": "lookahead"}
 
 def our_jobs(threads: int) -> dict:
     import numpy as np
-    from mbpo_tf.dynamics.fitting import STEPS_PER_CALL, Progress
     from threadpoolctl import threadpool_limits
 
+    from mbpo_tf.dynamics.ensemble import STEPS_PER_CALL, Progress
     from mbpo_tf.envs.collector import collect
     from mbpo_tf.wiring.plan import make_plan
 
@@ -24,7 +24,7 @@ def our_jobs(threads: int) -> dict:
     config = mbpo_tf.load_config(threads=threads, **CONFIG)
     learner = mbpo_tf.Learner.from_plan(plan := make_plan(config))
     for transition in zip(*collect(plan.task, None, config.warmup_steps, seed=0), strict=True):
-        learner.observe(*transition)
+        learner.observe(*transition[:6])
     learner.learn()
     real, rng = learner.replay_buffer, np.random.default_rng(0)
 
@@ -34,13 +34,13 @@ def our_jobs(threads: int) -> dict:
 
     def ensemble() -> None:
         batches = rng.integers(len(real), size=(STEPS_PER_CALL, config.model.num_networks, config.model.batch_size))
-        learner.model.trainer.descend(real, batches, Progress(np.zeros(0), {}))
+        learner.model.newest.model.predictor.own.descend(real, batches, Progress(np.zeros(0), {}))
 
     return {"peak": peak_job(), "update": updates, "ensemble": ensemble}
 
 
 def report(seconds: dict[str, list[float]]) -> None:
-    from mbpo_tf.dynamics.fitting import STEPS_PER_CALL
+    from mbpo_tf.dynamics.ensemble import STEPS_PER_CALL
 
     peak, config = report_peak(seconds["peak"]), mbpo_tf.load_config(**CONFIG)
     agent, model, inputs = config.agent, config.model, OBSERVATIONS + ACTIONS

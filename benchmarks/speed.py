@@ -13,10 +13,10 @@ def our_jobs(threads: int) -> dict:
     import itertools
 
     import numpy as np
-    from mbpo_tf.dynamics.fitting import STEPS_PER_CALL, Progress
     from threadpoolctl import threadpool_limits
 
     import mbpo_tf
+    from mbpo_tf.dynamics.ensemble import STEPS_PER_CALL, Progress
     from mbpo_tf.envs.collector import collect
     from mbpo_tf.learner import Learner
     from mbpo_tf.wiring.plan import make_plan
@@ -25,7 +25,7 @@ def our_jobs(threads: int) -> dict:
     config = mbpo_tf.load_config(env="Hopper-v4", preset="paper", threads=threads, overrides={"model.max_steps": 50})
     learner = Learner.from_plan(plan := make_plan(config))
     for transition in zip(*collect(plan.task, None, config.warmup_steps, seed=0), strict=True):
-        learner.observe(*transition)
+        learner.observe(*transition[:6])
     learner.learn()
     real, rng, clock = learner.replay_buffer, np.random.default_rng(0), itertools.count()
 
@@ -35,7 +35,7 @@ def our_jobs(threads: int) -> dict:
 
     def ensemble() -> None:
         batches = rng.integers(len(real), size=(STEPS_PER_CALL, config.model.num_networks, BATCH))
-        learner.model.trainer.descend(real, batches, Progress(np.zeros(0), {}))
+        learner.model.newest.model.predictor.own.descend(real, batches, Progress(np.zeros(0), {}))
 
     def rollouts() -> None:
         obs = real.layout.split(real.sample(rng, (ROLLOUTS,))).obs
@@ -45,7 +45,7 @@ def our_jobs(threads: int) -> dict:
 
 
 def report(seconds: dict[str, list[float]]) -> None:
-    from mbpo_tf.dynamics.fitting import STEPS_PER_CALL
+    from mbpo_tf.dynamics.ensemble import STEPS_PER_CALL
 
     peak = report_peak(seconds["peak"])
     actor, critic = matmul_flops(1, 11, 256, 256, 6), matmul_flops(1, 14, 256, 256, 1)

@@ -1,7 +1,7 @@
 """MBPO with a dynamics model in plain NumPy: ridge regression on random Fourier features.
 
 python numpy_model.py [key=value ...]
-mbpo-train --env Pendulum-v1 model.cls=numpy_model:RandomFeatureModel model.kwargs.features=500
+mbpo-train --env Pendulum-v1 --preset fast model.cls=numpy_model:RandomFeatureModel model.kwargs.features=500
 """
 
 import sys
@@ -29,15 +29,17 @@ class RandomFeatureModel:
         self.fitted = {"mean": inputs.mean(axis=0), "std": inputs.std(axis=0) + 1e-6}
         x = self.features(data.observations, data.actions)
         y = np.column_stack([data.next_observations - data.observations, data.rewards])
-        weights = np.linalg.solve(x.T @ x + 1e-3 * np.eye(x.shape[1]), x.T @ y)
-        self.fitted |= {"weights": weights, "noise": (y - x @ weights).std(axis=0)}
-        return {"training_mse": np.mean(self.fitted["noise"] ** 2)}  # logged as model/training_mse
+        held = np.arange(len(data)) % 5 == 0
+        self.holdouts = [np.flatnonzero(held)]  # the run calibrates the noise on these
+        weights = np.linalg.solve(x[~held].T @ x[~held] + 1e-3 * np.eye(x.shape[1]), x[~held].T @ y[~held])
+        self.fitted["weights"] = weights
+        return {"holdout_mse": np.mean((y - x @ weights)[held] ** 2)}  # logged as model/holdout_mse
 
-    def sample(self, obs: np.ndarray, act: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        y = rng.normal(self.features(obs, act) @ self.fitted["weights"], self.fitted["noise"])
+    def predict(self, obs: np.ndarray, act: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        y = self.features(obs, act) @ self.fitted["weights"]
         return obs + y[:, :-1], y[:, -1]
 
-    # These two are optional. Without them, a resumed run fits the model again.
+    # These two are optional. Without them, a resumed run or a loaded model is fitted again.
     def state(self) -> dict[str, np.ndarray]:
         return self.fitted
 

@@ -1,50 +1,68 @@
-"""MBPO with a model that knows the pendulum's equations, has gravity and the motor wrong, and learns the difference.
+"""A model that knows the pendulum's equations, has gravity and the motor wrong, and learns the rest with Keras.
 
 python physics_residual.py [key=value ...]
+mbpo-train --env Pendulum-v1 --steps 3000 model.cls=physics_residual:PhysicsWithResidual --out run
+mbpo eval-model run --trust physics_residual
 """
 
 import sys
 
+import keras
 import numpy as np
+import tensorflow as tf
 
 import mbpo_tf
 
 DT, MAX_SPEED = 0.05, 8.0
+BATCH_SIZE = 128
 
 
-def known_acceleration(obs: np.ndarray, act: np.ndarray) -> np.ndarray:
+def known_acceleration(obs, act):
     """The task's is 15 sin θ + 3 u."""
     return 10 * obs[:, 1] + 2 * act[:, 0]
 
 
-def regressors(obs: np.ndarray, act: np.ndarray) -> np.ndarray:
-    return np.hstack([obs, act, np.ones((len(obs), 1))])
+def features(obs, act):
+    return tf.concat([obs[:, :2], obs[:, 2:] / MAX_SPEED, act / 2], axis=1)
 
 
 class PhysicsWithResidual:
-    """Observations are cos θ, sin θ and the angular speed."""
+    """Observations are cos θ, sin θ and the angular speed. The run adds the noise, and all else that a model needs."""
+
+    def __init__(self, seed: int, hidden: int = 32, steps: int = 200):
+        self.seed, self.steps = seed, steps
+        first = keras.layers.Dense(hidden, "tanh", kernel_initializer=keras.initializers.GlorotUniform(seed))
+        self.network = keras.Sequential([keras.Input((4,)), first, keras.layers.Dense(1, kernel_initializer="zeros")])
+        self.network.compile(keras.optimizers.Adam(2e-2), "mse")
+        self.network.optimizer.build(self.network.trainable_variables)
 
     def fit(self, data: mbpo_tf.Transitions) -> dict[str, float]:
-        free = abs(data.next_observations[:, 2]) < MAX_SPEED  # a clipped speed hides the acceleration
-        obs, act, next_obs = data.observations[free], data.actions[free], data.next_observations[free]
-        residual = (next_obs[:, 2] - obs[:, 2]) / DT - known_acceleration(obs, act)
-        self.weights = np.linalg.lstsq(regressors(obs, act), residual)[0]
-        self.noise = np.std(residual - regressors(obs, act) @ self.weights)
-        return {"missing_gravity": self.weights[1], "missing_torque": self.weights[3]}
+        obs, act, next_speed = data.observations, data.actions, data.next_observations[:, 2]
+        inputs = features(obs, act).numpy()
+        residuals = (next_speed - obs[:, 2]) / DT - known_acceleration(obs, act)
+        is_held = np.arange(len(data)) % 5 == 0
+        self.holdouts = [np.flatnonzero(is_held)]  # the noise is calibrated on these
+        usable = np.flatnonzero(~is_held & (abs(next_speed) < MAX_SPEED))  # a clipped speed hides the acceleration
+        for rows in np.random.default_rng([self.seed, len(data)]).choice(usable, (self.steps, BATCH_SIZE)):
+            self.network.reset_metrics()
+            loss = self.network.train_on_batch(inputs[rows], residuals[rows])
+        return {"residual_loss": loss}  # logged as model/residual_loss
 
-    def sample(self, obs: np.ndarray, act: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        angle, speed = np.arctan2(obs[:, 1], obs[:, 0]), obs[:, 2]
+    def tf_predict(self, obs: tf.Tensor, act: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        angle, speed = tf.atan2(obs[:, 1], obs[:, 0]), obs[:, 2]
         reward = -(angle**2 + 0.1 * speed**2 + 0.001 * act[:, 0] ** 2)
-        acceleration = known_acceleration(obs, act) + rng.normal(regressors(obs, act) @ self.weights, self.noise)
-        speed = np.clip(speed + acceleration * DT, -MAX_SPEED, MAX_SPEED)
-        angle = angle + speed * DT
-        return np.column_stack([np.cos(angle), np.sin(angle), speed]), reward
+        acceleration = known_acceleration(obs, act) + self.network(features(obs, act))[:, 0]
+        speed = tf.clip_by_value(speed + acceleration * DT, -MAX_SPEED, MAX_SPEED)
+        angle += speed * DT
+        return tf.stack([tf.cos(angle), tf.sin(angle), speed], axis=1), reward
+
+    def saved(self) -> dict[str, object]:
+        return {"network": self.network, "optimizer": self.network.optimizer}
 
 
 if __name__ == "__main__":
-    # A model this good can be trusted for ten steps at a time.
-    settings = ["rollout.schedule=[0,0,10,10]", "rollout.batch_size=2500", *sys.argv[1:]]
-    config = mbpo_tf.load_config(env="Pendulum-v1", preset="fast", steps=1500, overrides=settings)
-    last = mbpo_tf.train(config, dynamics=PhysicsWithResidual()).metrics[-1]
-    print(f"missing gravity {last['model/missing_gravity']:.1f}, missing torque {last['model/missing_torque']:.1f}")
-    print(f"return {last['eval/return_mean']:.0f}")
+    config = mbpo_tf.load_config(env="Pendulum-v1", overrides=["steps=3000", *sys.argv[1:]])
+    run = mbpo_tf.train(config, dynamics=PhysicsWithResidual)
+    level, _ = mbpo_tf.load_dynamics(run, model=PhysicsWithResidual).predict([0, 1, 0], [0])
+    print(f"gravity {level[2] / DT:.0f}")
+    print(f"return {run.metrics[-1]['eval/return_mean']:.0f}")

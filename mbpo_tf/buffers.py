@@ -68,6 +68,12 @@ class ReplayBuffer:
         self._ring[start : start + before_wrap] = rows[:before_wrap]
         self._ring[: len(rows) - before_wrap] = rows[before_wrap:]
 
+    def remove(self, number: int) -> None:
+        """Each later transition takes the number before its own."""
+        if number >= self.first:
+            later, self.end = self.rows(number + 1), number
+            self.add(later)
+
     def preload(self, rows: np.ndarray, lacking_next: np.ndarray) -> None:
         self.add(rows)
         self.given, self.lacking_next = len(rows), lacking_next
@@ -146,6 +152,7 @@ class Priorities:
         """Row numbers, and their importance weights, of which the largest in each batch is 1."""
         buffer, tree = self._buffer, self._tree
         self._set(np.arange(max(self._known_first, buffer.end - buffer.capacity), buffer.first), 0)  # forgotten
+        self._set(np.arange(buffer.end, self._known_end), 0)  # removed
         self._set(np.arange(max(self._known_end, buffer.first), buffer.end), self._highest)
         self._known_first, self._known_end = buffer.first, buffer.end
 

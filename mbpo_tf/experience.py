@@ -14,7 +14,7 @@ from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Batch, Episode, Transition
 from mbpo_tf.cutting import should_cut
 from mbpo_tf.envs.history import History
-from mbpo_tf.envs.own_loop import StepCheck
+from mbpo_tf.envs.own_loop import FalseEnding, StepCheck
 from mbpo_tf.envs.rules import relabelled
 from mbpo_tf.envs.task import NO_COST, cost_in
 from mbpo_tf.exploration import Exploration
@@ -59,6 +59,8 @@ class Experience:
         self._checks: dict[int, StepCheck] = defaultdict(lambda: StepCheck(plan.spaces.frame_dim))
         self._choices: dict[int, _Choice] = {}
         self._background: Background | None = None
+        self._last_ending: dict[int, int] = {}  # the number of a copy's latest transition, if that ended an episode
+        self._false_rows: set[int] = set()
 
     def act(self, obs: Any, deterministic: bool = False, copy: int = 0, *, action_mask: Any = None) -> Any:
         """The action for one observation, as the environment takes it. It never fits, compiles or writes anything.
@@ -128,12 +130,29 @@ class Experience:
         if obs.ndim != 1 or not all(np.isfinite(part).all() for part in parts):
             raise InputError("observe takes one transition of finite numbers, and this is not one. It was not stored.")
         episode, so_far.unobserved = None, None
-        if not check.is_reset(obs, reward, after, terminated or truncated):
+        try:
+            is_reset = check.is_reset(obs, reward, after, terminated or truncated)
+        except FalseEnding:  # the same loop gave the other copies' endings
+            self._false_rows |= {self._last_ending.pop(each) for each in list(self._last_ending)}
+            self._take_back()
+            raise
+        self._last_ending.pop(copy, None)
+        if not is_reset:
             step = Transition(obs, action, reward, next_obs, terminated, truncated, cost_in(info), info)
             episode = self.store(step, copy)[1]
         if episode is None:
             check.remember(next_obs, so_far.history.stack(next_obs))
+        else:
+            self._last_ending[copy] = self.replay_buffer.given + self.env_steps - 1
         return episode
+
+    def _take_back(self) -> None:
+        """Remove the transitions that turned out to be false, once no other thread is reading them."""
+        while self._false_rows and not self._background:
+            self._false_rows.remove(newest := max(self._false_rows))
+            self.replay_buffer.remove(newest)
+            self.env_steps -= 1
+            self._last_ending.clear()
 
     def store(self, step: Transition, copy: int = 0) -> tuple[Transition, Episode | None]:
         """`observe` for a step that is known to be real, and whose `obs` is flat and has its past.

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any, Self
 
 import gymnasium as gym
@@ -46,6 +45,7 @@ class Learner(Experience):
     Attributes:
         agent: The actor and the critics, on actions scaled to [-1, 1]. `agent.algorithm` is your own object, or the
             built-in one with its networks.
+        dynamics: The model, which follows its refits, or None. `dynamics.model` is your own object.
         replay_buffer: The real transitions. It has a length, and `.transitions()` gives them as arrays.
         model_pool: The transitions from rollouts, likewise, or None in a run without a model.
         env_steps: Real steps observed.
@@ -77,9 +77,11 @@ class Learner(Experience):
     def _build(self, plan: Plan) -> None:
         from mbpo_tf.wiring.building import build  # loads TensorFlow, which takes seconds; by now the plan is checked
 
-        self.device, agent, real, self.model, self.rollouts, self.imagination, self.updates, exploration = build(plan)
+        self.device, agent, real, model, self.rollouts, self.imagination, self.updates, exploration = build(plan)
         super().__init__(plan, agent, real, exploration)
-        exploration.dynamics = lambda: self.dynamics if self.model and self.model.is_settled else None
+        dynamics = Dynamics.of_run(model.env, real, lambda: model.saved(plan.task_state(), real)) if model else None
+        exploration.dynamics = lambda: dynamics if model and model.is_settled else None
+        self.model, self.dynamics = model, dynamics
         self.model_pool = self.imagination.pool if self.imagination else None
         self.offline_updates, self.is_stopped = 0, False
         self._learned_steps = 0  # the real steps whose updates are done
@@ -114,6 +116,7 @@ class Learner(Experience):
                 yield
         finally:
             self._background = None
+            self._take_back()
 
     def _check_not_in_background(self, method: str) -> None:
         if self._background:
@@ -174,12 +177,6 @@ class Learner(Experience):
         if not self.agent.has_critics:
             raise InputError("This agent has no critics to ask. Use one that has, such as mbpo, sac or cql.")
         return self.agent.q_values(*map(np.atleast_2d, (self.spaces.keep(obs), self.spaces.from_env_action(action))))
-
-    @cached_property
-    def dynamics(self) -> Dynamics | None:
-        """The model, which follows its refits. None if the run has none."""
-        model, real = self.model, self.replay_buffer
-        return Dynamics.of_run(model.env, real, lambda: model.saved(self.plan.task_state(), real)) if model else None
 
     @property
     def position(self) -> int:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from helpers import ENVIRONMENT, tiny_config
+from helpers import ENVIRONMENT, XLA, tiny_config, with_xla
 from mbpo_tf.cli import main
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -18,26 +18,50 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def is_quick(config):
+    return config.option.markexpr == "not slow"
+
+
 def pytest_configure(config):
-    # Compiling takes these tiny networks longer than training does. The slow tests keep XLA's usual settings.
-    if config.option.markexpr == "not slow":
+    if is_quick(config):
         quick = "--xla_cpu_opt_preset=FAST_COMPILE --xla_backend_optimization_level=0"
         ENVIRONMENT["XLA_FLAGS"] = os.environ.setdefault("XLA_FLAGS", quick)
 
 
 def pytest_collection_modifyitems(items):
     # The longest files first, so that no worker is left alone with one at the end.
-    longest = ["algorithms", "signals", "sweep", "offline", "trainer", "models", "cli", "checkpoints"]
+    longest = ["algorithms", "any_model", "sweep", "signals", "behaviour", "head_start", "trainer", "examples"]
     rank = {f"test_{name}": index for index, name in enumerate(longest)}
     items.sort(key=lambda item: rank.get(item.path.stem, len(rank)))
 
 
-def pytest_collection_finish():
+def pytest_collection_finish(session):
+    from mbpo_tf.nn import backend
+
     # Before TensorFlow's first operation, whichever test makes it, so that all runs in this process agree.
-    if backend := sys.modules.get("mbpo_tf.nn.backend"):
-        assert backend.use_threads(1) == 1, "a test module ran a TensorFlow operation as it was imported"
-        backend.use_device("auto")
-        backend.tf.constant(0)
+    assert backend.use_threads(1) == 1, "a test module ran a TensorFlow operation as it was imported"
+    backend.use_device("auto")
+    backend.tf.constant(0)
+    if is_quick(session.config):
+        trace_without_xla(backend.tf)
+
+
+def trace_without_xla(tf):
+    """Compiling takes these tiny networks far longer than training does, so the quick suite runs its traces as plain
+    graphs. Tests that ask for `xla`, other processes and any run with `-m` compile them."""
+    function = tf.function
+
+    def traced(*arguments, **options):
+        return function(*arguments, **options if XLA.blocks else options | {"jit_compile": False})
+
+    tf.function = traced
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+
+
+@pytest.fixture
+def xla():
+    with with_xla():
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -49,6 +73,7 @@ def hopper_run(tmp_path_factory):
         "log": {"gradient_norms": True, "trajectory_every": 2, "exploration_every": 2},
         "model.save_every": 2,
         "eval.episodes": 2,
+        "agent.critic_utd": 2,
     }
     return mbpo_tf.train(tiny_config("Hopper-v4", diagnostics, out=tmp_path_factory.mktemp("hopper")))
 

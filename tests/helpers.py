@@ -6,13 +6,16 @@ import re
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
 import mbpo_tf
 from mbpo_tf.core.seeding import Stream, integer_seed
 from mbpo_tf.core.storage import named_arrays
+from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.runs.checkpoints import read_checkpoint
 
 TESTS = Path(__file__).parent
@@ -21,10 +24,25 @@ SCRIPTS = Path(sys.executable).parent
 # A resume takes time, and steps to replay its episode.
 COSTS = ("times/", "all_env_steps")
 ENVIRONMENT = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, (TESTS, ROOT)))}
+XLA = SimpleNamespace(blocks=0)
 
 
 def tiny_config(env, overrides=None, **flags):
     return mbpo_tf.load_config(None, overrides or {}, **{"env": env, "preset": "debug", "threads": 1, **flags})
+
+
+def unit_spaces(obs_dim, act_dim):
+    return Spaces(obs_dim, obs_dim, -np.ones(act_dim, np.float32), np.ones(act_dim, np.float32))
+
+
+@contextmanager
+def with_xla():
+    """Whatever is traced meanwhile is compiled, as it is for users. See `conftest.trace_without_xla`."""
+    XLA.blocks += 1
+    try:
+        yield
+    finally:
+        XLA.blocks -= 1
 
 
 def start(command, *arguments, **options):

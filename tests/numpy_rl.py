@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import mbpo_tf
-from helpers import mlp
-from mbpo_tf.agents.checks import build_agent
+from helpers import mlp, unit_spaces
 from mbpo_tf.agents.interface import Due
 from mbpo_tf.core.transitions import Layout
 from mbpo_tf.nn.backend import tf
 from mbpo_tf.nn.distributions import Noise
+from mbpo_tf.wiring.building import build_agent
 
-LAYOUT = Layout(3, 2)
+LAYOUT, SPACES = Layout(3, 2), unit_spaces(3, 2)
 B = 16
 # A long step of SGD shows the whole gradient, and leaves the new weights far enough from the old to tell them apart.
 RATE = 0.05
@@ -26,7 +26,7 @@ class Rig:
             None, {"agent.hidden": [8, 8], "agent.batch_size": B} | settings, algo=algo, preset="paper"
         )
         returns = data and data.discounted_returns(config.cql.returns == "rows")
-        self.agent, self.config = build_agent(config, LAYOUT, returns), config.agent
+        self.agent, self.config = build_agent(config, SPACES, returns), config.agent
         state, rng = self.state(), np.random.default_rng(1)
         for part in shaken:
             state[part] = {name: array + rng.normal(0, 0.2, array.shape) for name, array in state[part].items()}

@@ -67,6 +67,24 @@ class Widening:
         self.rounds = state["rounds"]
 
 
+class Sticky:
+    """Holds each action for some steps."""
+
+    def __init__(self, hold=1):
+        self.hold, self.action = hold, np.zeros(1)
+
+    def act(self, step):
+        if step.env_steps % self.hold == 0:
+            self.action = (step.usual_action + step.rng.uniform(-1, 3)) / 2
+        return self.action
+
+    def state(self):
+        return {"action": self.action}
+
+    def restore(self, state):
+        self.action = state["action"]
+
+
 class StepCounter:
     def __init__(self, name="steps"):
         self.name, self.steps = name, 0

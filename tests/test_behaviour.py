@@ -70,7 +70,7 @@ def test_a_small_default_is_not_fooled_by_luck(task):
 def fitted(task, steps, **overrides):
     real = collect(Task(make_env(f"known_tasks:{task}-v0", {})), None, steps, seed=0)
     names = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
-    arrays = dict(zip(names, real, strict=True))
+    arrays = dict(zip(names, real, strict=False))
     return mbpo_tf.fit_dynamics(arrays, f"known_tasks:{task}-v0", overrides={"threads": 1} | overrides)
 
 

@@ -26,7 +26,7 @@ EXAMPLES = ROOT / "examples"
 RETURN = r"return (-\d+)\n"
 ON_PENDULUM = {
     "numpy_model.py": RETURN,
-    "physics_residual.py": rf"missing gravity 5.0, missing torque 1.0\n{RETURN}",
+    "physics_residual.py": rf"gravity 1[456]\n{RETURN}",
     "disagreement_rollouts.py": rf"rollouts last \d\.\d steps of at most 10\n{RETURN}",
     "stop_at_target.py": rf"ended at step \d{{2,4}}, with a mean height of -?0\.\d\d\n{RETURN}",
 }
@@ -35,7 +35,7 @@ EXPECTED = ON_PENDULUM | {
     "train_and_act.py": r"step 300: return \d.*\nstep 400: return \d.*\nbalanced for \d+ steps\n",
     "own_environment.py": r"logged at steps \[300, 400\]\n",
 }
-QUICK = {"preset": "debug", "steps": 60, "warmup_steps": 50, "threads": 1, "log.q_bias_every": None}
+QUICK = {"preset": "debug", "steps": 60, "warmup_steps": 50, "threads": 1, "log.q_bias_every": None, "utd": 1}
 
 
 @pytest.fixture
@@ -118,6 +118,7 @@ def test_the_parts_in_the_guide_to_extending_fit_their_protocols():
         agent=parts["DDPG"],
         dynamics=parts["LinearModel"],
         rollout=parts["StayNearTheData"],
+        exploration=parts["StickyActions"](chance=1),
     )
 
     rng = np.random.default_rng(0)
@@ -130,9 +131,20 @@ def test_the_parts_in_the_guide_to_extending_fit_their_protocols():
     assert np.isfinite(agent.update_actor(batch)["actor_loss"])
     assert not np.allclose(learner.act(obs, deterministic=True), before)
 
-    learner.dynamics.fit(mbpo_tf.Transitions(obs, action, reward, next_obs, flags, flags))
-    for drawn, real in zip(learner.dynamics.sample(obs, action, rng), (next_obs, reward), strict=True):
-        np.testing.assert_allclose(drawn, real, atol=0.01)
+    data = {
+        "observations": obs,
+        "actions": action,
+        "rewards": reward,
+        "next_observations": next_obs,
+        "terminals": flags,
+    }
+    for name in ("LinearModel", "BaggedModel"):
+        model = mbpo_tf.fit_dynamics(data, "Pendulum-v1", model=parts[name])
+        for drawn, real in zip(model.sample(obs, action, rng), (next_obs, reward), strict=True):
+            np.testing.assert_allclose(drawn, real, atol=0.01)
+    assert model.predict_members(obs, action).reward.shape == (5, 32)
+    assert model.disagreement(100 * obs, action).min() > 0
+    assert learner.act(obs[0]) == learner.act(obs[1])
 
 
 def test_the_api_reference_has_every_public_name():

@@ -12,8 +12,8 @@ from helpers import assert_same_run, tiny_config
 from mbpo_tf.core.errors import readable
 from mbpo_tf.core.transitions import Layout
 from mbpo_tf.dynamics.calibration import HeldOut
-from mbpo_tf.dynamics.ensemble import Ensemble
 from mbpo_tf.dynamics.io.files import read_model
+from mbpo_tf.dynamics.model import Model
 from mbpo_tf.wiring.plan import make_plan
 
 LINE, GOAL = "toy_tasks:Line-v0", {"env.objective": "toy_tasks:at_a_half"}
@@ -57,8 +57,8 @@ def test_a_head_start_resumes_exactly_and_gives_up_the_stored_transitions(line_m
 
 
 def test_a_head_start_announces_its_waits_and_compiles_for_the_new_number_of_elites(mbpo, line_model, monkeypatch):
-    counts, sample = [], Ensemble.tf_sample
-    monkeypatch.setattr(Ensemble, "tf_sample", lambda self, *a: counts.append(len(self.elites)) or sample(self, *a))
+    counts, sample = [], Model.tf_sample
+    monkeypatch.setattr(Model, "tf_sample", lambda self, *a: counts.append(len(self.elites)) or sample(self, *a))
     monkeypatch.setattr("mbpo_tf.cli.progress.FIT_LINE_SECONDS", 0.01)
     settings = "agent.hidden=4 agent.lookahead=1 model.num_elites=1 model.max_steps=32 rollout.batch_size=20"
     settings += " offline_updates=5 warmup_steps=5 agent.update_every=1 env.termination=never"
@@ -71,13 +71,13 @@ def test_a_head_start_announces_its_waits_and_compiles_for_the_new_number_of_eli
 
 def test_a_wrong_model_is_dropped(line_model, caplog):
     saved = read_model(line_model)
-    saved.ensemble["targets"]["std"] *= 20
+    saved.weights["targets"]["std"] *= 20
     saved.write(Path("wrong.npz"))
     settings = {"offline_updates": 50, "warmup_steps": 50, "model.load": "wrong.npz", "env.termination": "never"}
     run = mbpo_tf.train(tiny_config(LINE, settings, steps=60, utd=1))
     assert "so the run drops it" in caplog.text
     assert run.metrics[-1]["pool/real_rows"] == 60
-    assert mbpo_tf.Learner.load(run).model.trainer.fits == 1  # before any update meets the new ensemble
+    assert mbpo_tf.Learner.load(run).model.newest.model.fits == 1  # before any update meets the new ensemble
 
 
 @pytest.mark.parametrize("shift", [0, 1])
@@ -104,7 +104,7 @@ def test_an_agent_that_left_the_data_starts_afresh_and_the_penalty_fades(line_mo
             learner.observe([obs], [3.0], -obs - 0.2, [obs + 0.2], False, False)
         learner.learn()
         assert (learner.agent.algorithm.soft.optimizer.steps.numpy() == 0) == is_afresh
-        learner.model.handover.before_refit()
+        learner.imagination.head_start.before_refit()
         assert learner.model.differentiable.caution.numpy() == caution
         assert float(learner.agent.algorithm.discount()) == pytest.approx(0.8 ** (5 if is_afresh else 1))
         starts = learner.rollouts.configured.starts(learner.replay_buffer, np.random.default_rng(0))

@@ -15,6 +15,7 @@ import mbpo_tf
 import toy_tasks
 from helpers import WithoutUpdates, assert_same_arrays, drive, saved_arrays, tiny_config
 from mbpo_tf.core.storage import named_arrays
+from mbpo_tf.dynamics.ensemble import Ensemble
 from mbpo_tf.dynamics.pretraining import fit_model
 from mbpo_tf.envs.making import make_env
 
@@ -37,7 +38,7 @@ def arrays(learner):
 
 def test_a_hand_written_loop_learns_as_train_does(hopper_run):
     env = make_env("Hopper-v4", {})
-    learner = mbpo_tf.Learner(tiny_config("Hopper-v4"), env.observation_space, env.action_space)
+    learner = mbpo_tf.Learner(tiny_config("Hopper-v4", utd=2), env.observation_space, env.action_space)
     returned = list(drive(learner, env, 400))
     assert [step for step, metrics in enumerate(returned, 1) if "model/loss" in metrics] == [200, 250, 300, 350, 400]
     trained = {name: array for name, array in saved_arrays(hopper_run).items() if name.startswith("agent/")}
@@ -97,9 +98,9 @@ def test_observing_only_stores_and_learning_later_does_the_same_amount_of_work()
     learner, rng = line_learner(), np.random.default_rng(0)
     for action in rng.uniform(-1, 3, (60, 1)):
         learner.observe([0.0], action, 0.0, 0.1 * (action - 1), False, False)
-    assert (learner.dynamics.fits, learner.agent.state()["critic_optimizer"]["iteration"]) == (0, 0)
+    assert (learner.dynamics.model.fits, learner.agent.state()["critic_optimizer"]["iteration"]) == (0, 0)
     assert learner.learn()["model/gain"] == pytest.approx(0.1)
-    assert (learner.dynamics.fits, learner.agent.state()["critic_optimizer"]["iteration"]) == (5, 10)
+    assert (learner.dynamics.model.fits, learner.agent.state()["critic_optimizer"]["iteration"]) == (5, 10)
     assert learner.learn() == {}
     with pytest.raises(mbpo_tf.InputError, match="finite"):
         learner.observe([np.nan], [1], 0, [0], False, False)
@@ -158,11 +159,9 @@ def test_arrays_become_a_model_and_then_a_run_that_needs_neither_again(line_data
 
 
 def test_fitting_a_runs_data_keeps_its_learning_rate_schedule(monkeypatch):
-    from mbpo_tf.dynamics.fitting import EnsembleTrainer
-
     settings = {"model.anneal_lr": True, "model.max_steps": 8, "model.patience": 100, "model.train_freq": 10}
     run = mbpo_tf.train(tiny_config("toy_tasks:Line-v0", settings, steps=40), WithoutUpdates())
     rates = []
-    monkeypatch.setattr(EnsembleTrainer, "_descend", lambda _, n, x, y, lr, decay: rates.append(float(lr[0])) or lr[:2])
-    assert fit_model(run, None, {"jit": False})[1]["fit_steps"] == 4 * 8
+    monkeypatch.setattr(Ensemble, "_descend", lambda _, n, x, y, lr, decay: rates.append(float(lr[0])) or lr[:2])
+    assert fit_model(run, None, {"jit": False}).metrics["fit_steps"] == 4 * 8
     np.testing.assert_allclose(rates, 1e-3 * (1 - np.arange(32) / 32), rtol=1e-5)

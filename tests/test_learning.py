@@ -69,10 +69,10 @@ def test_the_guide_to_own_environments_runs_as_written():
     assert Path("puck-policy/policy.onnx").exists()
 
 
-def test_cql_learns_the_pendulum_from_its_replay():
-    replay = ROOT.parent / "shared/data/pendulum_replay.h5"
-    if not replay.exists():
-        pytest.skip("needs AgileRL's Pendulum replay")
-    result = run("mbpo-train", "--env", "Pendulum-v1", "--algo", "cql", "--dataset", replay, "--threads", 1)
+def test_cql_learns_the_pendulum_from_the_replay_of_sac():
+    settings = {"agent.hidden": [64, 64], "agent.batch_size": 128, "agent.tau": 0.02, "agent.critic_utd": 2}
+    settings |= {"agent.actor_lr": 1e-3, "agent.critic_lr": 1e-3, "warmup_steps": 1000, "log.q_bias_every": None}
+    replay = mbpo_tf.train(mbpo_tf.load_config(None, settings, env="Pendulum-v1", algo="sac", steps=20_000, threads=1))
+    result = run("mbpo-train", "--env", "Pendulum-v1", "--algo", "cql", "--dataset", replay.path, "--threads", 1)
     assert (result.returncode, result.stderr) == (0, "")
     assert logged_rows("runs/Pendulum-v1_cql_seed0")[-1]["eval/return_mean"] > -300

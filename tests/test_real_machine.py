@@ -18,6 +18,7 @@ import mbpo_tf
 import mbpo_tf.wiring.saving
 from helpers import ENVIRONMENT, ROOT, WithoutUpdates, finish, start, wait_until
 from mbpo_tf.callbacks import diagnostics
+from mbpo_tf.controller import DITHER
 
 EXAMPLE = ROOT / "examples/real_machine"
 sys.path.insert(0, str(EXAMPLE))
@@ -253,7 +254,7 @@ def test_the_warm_up_can_be_smooth_or_a_controller_or_a_log():
     pink, white = (actions(name, warmup_policy=name).actions[:, 0] for name in ("pink", "uniform"))
     assert np.diff(pink).std() < 0.75 * np.diff(white).std()
     own = actions("own", warmup_policy=f"{__name__}:swing")
-    np.testing.assert_array_equal(own.actions[:, 0], 3 * np.sign(own.observations[:, 1]))
+    assert 0 < abs(own.actions[:, 0] - 3 * np.sign(own.observations[:, 1])).max() < 3 * 5 * DITHER
 
     from_log = rig_config({"dataset": "own", "warmup_steps": 0, "steps": 10, "eval.episodes": 0})
     mbpo_tf.train(from_log, [spy := WithoutUpdates()])

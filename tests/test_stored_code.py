@@ -130,7 +130,17 @@ def test_a_module_in_the_command_is_trusted_and_no_other(mbpo):
 
 @pytest.mark.parametrize(
     "key",
-    ["env.termination", "env.reward", "env.objective", "warmup_policy", "agent.cls", "model.cls", "rollout.cls"],
+    [
+        "env.termination",
+        "env.reward",
+        "env.objective",
+        "warmup_policy",
+        "agent.cls",
+        "model.cls",
+        "rollout.cls",
+        "exploration.cls",
+        "env.cost",
+    ],
 )
 def test_every_key_of_a_run_is_checked(key):
     Path("run/config.yaml").write_text(yaml.safe_dump({"env.id": "Pendulum-v1", key: "stranger:goal"}))

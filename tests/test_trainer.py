@@ -41,7 +41,7 @@ def test_the_run_folder(hopper_run):
 
     assert sorted(path.name for path in (folder / "models").iterdir()) == ["model_0.npz", "model_2.npz"]
     assert MODEL_FILE.read(folder / "models/model_2.npz")["env_steps"] == 300
-    assert len(MODEL_FILE.read(folder / "model.npz")["ensemble"]["elites"]) == 2
+    assert len(MODEL_FILE.read(folder / "model.npz")["weights"]["elites"]) == 2
     assert sorted(path.name for path in (folder / "trajectories").iterdir()) == ["step_400.npz", "step_400.png"]
     assert np.load(folder / "exploration/step_400.npz")["q_std"].shape == (400,)
     with np.load(folder / "trajectories/step_400.npz") as arrays:
@@ -53,11 +53,11 @@ def test_the_run_folder(hopper_run):
 def test_the_metrics(hopper_run):
     first, second = hopper_run.metrics
     counters = ("epoch", "env_steps", "critic_updates", "actor_updates", "model/rollout_length", "pool/real_rows")
-    assert [first[key] for key in counters] == [0, 300, 2000, 2000, 1, 300]
-    assert [second[key] for key in counters] == [1, 400, 4000, 4000, 2, 400]
+    assert [first[key] for key in counters] == [0, 300, 200, 200, 1, 300]
+    assert [second[key] for key in counters] == [1, 400, 400, 400, 2, 400]
     assert (first["pool/model_rows"], second["pool/model_rows"]) == (1000, 2000)
     assert 1 < second["model/mean_rollout_length"] < 2  # some rollouts fall over
-    assert saved_arrays(hopper_run)["agent/critic_optimizer/iteration"] == 4000
+    assert saved_arrays(hopper_run)["agent/critic_optimizer/iteration"] == 400
     assert all(np.isfinite(value) for value in second.values())
     assert all(second[f"times/{phase}"] > 0 for phase in ("collect", "model_fit", "rollouts", "updates", "evaluation"))
     assert second["times/total"] == pytest.approx(first["times/epoch"] + second["times/epoch"])
@@ -69,7 +69,7 @@ def test_every_metric_is_documented(hopper_run):
 
 
 def test_evaluation_and_diagnostics_do_not_change_the_run(hopper_run):
-    plain = mbpo_tf.train(tiny_config("Hopper-v4", {"eval.episodes": 0, "log.q_bias_every": None}))
+    plain = mbpo_tf.train(tiny_config("Hopper-v4", {"eval.episodes": 0, "log.q_bias_every": None}, utd=2))
     assert plain.path.as_posix() == "runs/Hopper-v4_mbpo_seed0"
     assert plain.metrics[-1]["eval/return_mean"] is None
     assert_same_arrays(saved_arrays(plain), saved_arrays(hopper_run))
@@ -95,7 +95,7 @@ def line_learner(overrides):
 
 def test_refit_points_follow_t_and_not_the_epochs():
     def on_progress(learner, phase):
-        rollouts.extend([(learner.env_steps, learner.model.trainer.fits)] * (phase == "rollouts"))
+        rollouts.extend([(learner.env_steps, learner.model.newest.model.fits)] * (phase == "rollouts"))
 
     settings = {"warmup_steps": 30, "epoch_length": 7, "steps": 60, "model.train_freq": 5, "model.fit_every": 2}
     rollouts = []

@@ -1,7 +1,7 @@
 """What an agent must pass before it takes a step."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -44,16 +44,7 @@ def check_saving(agent: Agent) -> None:
         logger.warning(f"The agent {name} has neither saved() nor state(), so the run cannot be resumed.")
     if not is_method(algorithm, "saved"):
         return
-    if not isinstance(saved := algorithm.saved(), Mapping):
-        raise InputError(f"{name}.saved() returned a {type(saved).__name__}. Return a dict of networks and optimisers.")
-    for key, part in saved.items():
-        if not (isinstance(key, str) and key.isidentifier()) or key in ("inputs", "state"):
-            raise InputError(f"{name}.saved() cannot have the key {key!r}. Use a plain name, but not inputs or state.")
-        if not weights.is_storable(part):
-            raise InputError(
-                f"{name}.saved() has a {type(part).__name__} as {key}, which has no variables yet. List networks and "
-                "optimisers that are already built, and give anything else through state() and restore(state)."
-            )
+    saved = weights.check_saved(algorithm.saved(), name)
     if is_method(algorithm, "state"):
         return
     listed = {id(variable) for part in saved.values() for variable in weights.variables_of(part)}

@@ -33,10 +33,8 @@ def main(
         raise InputError(f"{out} exists already. Delete it, or choose another --out.")
     flags = [f"{key}={value}" for key, value in given(seed=seed, threads=threads).items()]
     make_folder(next(folder for folder in out.parents if folder.exists()))  # fail now, not after the fit
-    model, fit = fit_model(data, env, [*flags, *overrides])
+    model, fit, _ = fit_model(data, env, [*flags, *overrides])
     make_folder(out.parent)
     model.write(out)
-    say(
-        f"Wrote {out}: holdout MSE {fit['holdout_mse']:.3g} "
-        f"after {fit['fit_steps']:,} gradient steps on {fit['transitions']:,} real steps"
-    )
+    how = "fitted" if model.own else f"holdout MSE {fit['holdout_mse']:.3g} after {fit['fit_steps']:,} gradient steps"
+    say(f"Wrote {out}: {how} on {fit['transitions']:,} real steps")

@@ -61,7 +61,7 @@ def score_planner(
 
 def _alone(path: Path, env_id: str | None, trust: Iterable[str]) -> tuple[Dynamics, State]:
     """A model fitted without a task has the data's action bounds, and keeps to them as a policy would."""
-    pretrained = Pretrained(path, env_id if is_imported(path) else None)
+    pretrained = Pretrained(path, env_id if is_imported(path) else None, with_named(trust, {"env.id": env_id}))
     task = pretrained.saved.task or {"name": env_id, "env": None, "spaces": pretrained.spaces.state()}
     if not (env_id or (task["env"] and task["env"]["id"])):
         raise InputError("This model names no registered task. Name one with --env.")

@@ -78,7 +78,8 @@ class Display:
         if plan.pretrained:
             shape, use = plan.pretrained.shape, "frozen" if config.model.freeze else "trained on"
             sizes = f"{shape.members} members of {shape.hidden_layers}×{shape.hidden_dim}"
-            say(f"Model       {config.model.load or 'given in Python'}, {sizes}, {use}")
+            kind = plan.pretrained.own["cls"] if plan.pretrained.own else sizes
+            say(f"Model       {config.model.load or 'given in Python'}, {kind}, {use}")
         say(f"Run folder  {folder.path}")
         say(f"Memory      about {gigabytes(plan.memory.total)} with the buffers at their largest")
 

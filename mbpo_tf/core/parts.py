@@ -34,13 +34,17 @@ def resolve(path: str, key: str) -> Any:
     return found
 
 
+def is_maker(source: Any) -> bool:
+    return inspect.isclass(source) or inspect.isroutine(source) or isinstance(source, functools.partial)
+
+
 def make_part(source: Any, kwargs: Mapping[str, Any], key: str, **offered: Any) -> Any:
     """The part from `source`: `my_module:Name`, a class or a function that makes it, or the finished object.
 
     A maker gets `kwargs`, and whichever of `offered` its signature names. `key` is its section, such as `model`.
     """
     maker = resolve(source, f"{key}.cls") if isinstance(source, str) else source
-    if not (inspect.isclass(maker) or inspect.isroutine(maker) or isinstance(maker, functools.partial)):
+    if not is_maker(maker):
         if kwargs:
             raise InputError(f"{key}.kwargs cannot reach an object that is already made. Give its class, or drop them.")
         return maker
@@ -99,6 +103,8 @@ def name_of(part: Any) -> str:
 
 def reference_to(part: Any) -> str:
     """`module:Name` of a class or a function, or of an object's class. It is a label, and may not be importable."""
+    if isinstance(part, str):
+        return part
     named = part.func if isinstance(part, functools.partial) else part
     named = named if hasattr(named, "__qualname__") else type(named)
     return f"{named.__module__}:{named.__qualname__}"

@@ -63,7 +63,7 @@ def _horizon_errors(model: "Model", real: Batch, horizon: int) -> list[dict[str,
     start = imagined = real.obs[rows]
     results = []
     for steps in range(1, horizon + 1):
-        imagined = model.mean(imagined, real.action[rows]).outcome[:, 1:]
+        imagined = model.extrapolated(imagined, real.action[rows]).outcome[:, 1:]
         error, drift = (_rms((each - real.next_obs[rows]) / scale, axis=1) for each in (imagined, start))
         error = np.nan_to_num(error, nan=DIVERGED, posinf=DIVERGED)
         low, median, high = np.quantile(error, [0.1, 0.5, 0.9]).tolist()

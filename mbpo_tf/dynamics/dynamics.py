@@ -40,6 +40,7 @@ class Dynamics:
 
     It takes the full observation; what it predicts is the part that was kept. `train(config, dynamics=model)` starts
     a run from a copy of it, with a head start only if the config has `offline_updates` and `rollout.penalty=auto`.
+    Only a model that you gave as an object, and not as its class, goes on training in place.
 
     Attributes:
         model: The `DynamicsModel` inside: your own object, or the built-in ensemble.

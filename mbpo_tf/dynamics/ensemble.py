@@ -19,7 +19,7 @@ from mbpo_tf.dynamics.calibration import fit_target_scale, known_mean
 from mbpo_tf.dynamics.io import forward
 from mbpo_tf.dynamics.io.files import EnsembleShape
 from mbpo_tf.dynamics.members import Members
-from mbpo_tf.dynamics.protocol import FitData
+from mbpo_tf.dynamics.protocol import FitData, data_order
 from mbpo_tf.dynamics.splits import Split
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.nn import losses, weights
@@ -268,10 +268,9 @@ class Ensemble:
     def _finish(self, buffer: ReplayBuffer, split: Split, progress: Progress) -> dict[str, float]:
         weights.assign(self.networks.network, progress.best_weights)
         errors = self._errors(buffer, split)
-        self.elites, self.holdouts = (
-            np.argsort(errors.mean(axis=1), kind="stable")[: self._config.num_elites],
-            split.holdouts,
-        )
+        self.elites = np.argsort(errors.mean(axis=1), kind="stable")[: self._config.num_elites]
+        rows = np.argsort(data_order(buffer))
+        self.holdouts = [rows[positions] for positions in split.holdouts]
         errors = errors[self.elites].mean(axis=0) * np.square(self.networks.targets.std.numpy(), dtype=np.float64)
         self.fits, self.progress, self._arrays = self.fits + 1, None, None
         loss, gradient_norm = progress.sums / progress.steps

@@ -78,6 +78,14 @@ class Model:
         means, _ = self.gaussians(self.elites if members is None else members, obs, action)
         return self.likeliest(obs, action, means.mean(axis=0))._replace(disagreement=means.std(axis=0))
 
+    def extrapolated(self, obs: np.ndarray, action: np.ndarray) -> Sample:
+        """`mean`, but free to leave the range of the real steps, so that it shows what the model itself does there."""
+        means, _ = self.gaussians(self.elites, obs, action)
+        values = self._arrays["outcomes"] | {name: self._unmeasured["outcomes"][name] for name in ("low", "high")}
+        frame, noise = obs[:, : self.spaces.frame_dim], np.zeros_like(means[0])
+        outcome = self.outcomes.draw(np, values, frame, means.mean(axis=0), 0, noise)
+        return Sample(outcome_with_past(outcome, obs, action), disagreement=means.std(axis=0))
+
     def likeliest(self, obs: np.ndarray, action: np.ndarray, mean: np.ndarray, replayed: Any = None) -> Sample:
         """The possible step that is nearest to `mean`. `replayed` has some observations' indices, and their values."""
         outcome = self._drawn(obs, mean, 0, np.zeros_like(mean))
@@ -144,8 +152,8 @@ class Model:
         return self.outcomes.beyond_range(xp, self._values(xp)["outcomes"], obs[:, : self.spaces.frame_dim])
 
     def spread(self, obs: np.ndarray, action: np.ndarray, means: np.ndarray | None = None) -> np.ndarray:
-        """The std between the elites' means [N, 1 + S], or the model's own `disagreement`."""
-        if self.predictor.has("disagreement"):
+        """The std between the elites' means [N, 1 + S], or the `disagreement` of a model that has one member."""
+        if self.predictor.has("disagreement") and self.predictor.members == 1:
             return self.predictor.per_row("disagreement", obs, action).reshape(len(obs), -1)
         return (self.gaussians(self.elites, obs, action)[0] if means is None else means).std(axis=0)
 
@@ -208,7 +216,7 @@ class Model:
             metrics = yield from metrics
         metrics = as_metrics(metrics, f"{self.predictor.name}.fit(data)")
         self.predictor.follow_weights()
-        if not self.predictor.has_own_noise:
+        if not self.predictor.has_own_noise or (self.predictor.has_gradients and not self.predictor.has("tf_sample")):
             self._calibrate(buffer)
         self.fits += 1
         if self.fits == 1:
@@ -230,7 +238,7 @@ class Model:
 
         if calibrates or not self.held_out.is_measured:
             held, spaced = [], np.argsort(buffer.lots())[:CALIBRATED_ROWS]
-            for member, positions in enumerate(getattr(predictor.own, "holdouts", [spaced] * predictor.members)):
+            for member, positions in enumerate(predictor.holdouts(buffer) or [spaced] * predictor.members):
                 real, inputs, targets = pairs(positions)
                 (mean,), _ = predictor.predict([member], real.obs, real.action)
                 held.append((real.obs, real.action, inputs, self._as_change(np, mean, real.obs), targets))

@@ -4,7 +4,7 @@ Actions are in [−1, 1] here. Outcomes are [r, s′], and with a history only t
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,8 +13,8 @@ import numpy as np
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.core import parts
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.core.storage import State
-from mbpo_tf.dynamics.protocol import FitData, check_model
+from mbpo_tf.core.storage import State, named_arrays
+from mbpo_tf.dynamics.protocol import FitData, check_model, data_order, has_own_noise, is_ensemble
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.nn import weights
 from mbpo_tf.nn.backend import Tensor, compiled, compiling, in_blocks, is_compiling, keras, tf
@@ -27,8 +27,8 @@ COMPILED_ROWS = 4096
 DRAWS = 16
 # A loaded model that is dropped also changes its variables, but only once.
 RETRACES_BEFORE_WARNING = 3
-# Of the largest output: how far a trace may be from the same code run eagerly.
-ROUNDING = 1e-4
+# A trace and the same code run eagerly are compared on so many rows, to this share of each output's size.
+WITNESS_ROWS, ROUNDING = 16, 1e-4
 
 
 class Predictor:
@@ -36,10 +36,13 @@ class Predictor:
         check_model(own)
         self.own, self.name, self._spaces = own, parts.name_of(own), spaces
         self.has = partial(parts.has_method, own)
-        self.has_own_noise = self.has("sample") or self.has("tf_sample")
+        self.has_own_noise = has_own_noise(own)
         self.has_gradients = self.has("tf_predict") or self.has("tf_sample")
         self.can_save = self.has("state") or self.has("saved")
-        self._is_ensemble, self._jit = hasattr(own, "elites"), is_compiling()
+        self._is_ensemble, self._jit = is_ensemble(own), is_compiling()
+        if self.has("saved") and not self.has("restore"):
+            self._saved()  # so that a model that could never be loaded is refused now
+        self._was_fitted = False  # a run's copy for its agent never is, and need not warn as well
         self.retraces = 0
         """Compiled code that steps the model holds only while this stays the same."""
         self._ranking = tf.Variable(self.elites.astype(np.int32))
@@ -48,15 +51,39 @@ class Predictor:
 
     @property
     def elites(self) -> np.ndarray:
-        return np.asarray(self.own.elites if self._is_ensemble else [0])
+        elites = np.asarray(self.own.elites if self._is_ensemble else [0])
+        if not (
+            elites.ndim == 1
+            and elites.dtype.kind in "iu"
+            and elites.size
+            and 0 <= min(elites) <= max(elites) < self.members
+        ):
+            raise InputError(
+                f"{self.name}.elites is {elites}. List some members' numbers, from 0 to {self.members - 1}."
+            )
+        return elites
 
     @property
     def members(self) -> int:
         return self.own.members if self._is_ensemble else 1
 
+    def holdouts(self, buffer: ReplayBuffer) -> list[np.ndarray] | None:
+        """For each member, the positions of the transitions that its last fit held out."""
+        if (held := getattr(self.own, "holdouts", None)) is None:
+            return None
+        held, order = [np.asarray(each) for each in held], data_order(buffer)
+        are_rows = (
+            each.ndim == 1 and each.dtype.kind in "iu" and each.size and each.max() < len(order) for each in held
+        )
+        if len(held) != self.members or not all(are_rows):
+            raise InputError(
+                f"{self.name}.holdouts must list {self.members} arrays of row numbers in data, one a member."
+            )
+        return [order[each] for each in held]
+
     def require(self, method: str, needed_by: str) -> None:
-        """An ensemble has a `disagreement` and an `uncertainty` without those methods."""
-        if not (self.members > 1 or self.has(method)):
+        """Without those methods, an ensemble has a `disagreement`, and a calibrated model an `uncertainty`."""
+        if not (self.has(method) or (self.members > 1 if method == "disagreement" else not self.has_own_noise)):
             raise InputError(
                 f"The dynamics model {self.name} has no method {method}, which {needed_by} needs. "
                 f"Add {method}(self, obs, act), or change {needed_by}."
@@ -67,6 +94,7 @@ class Predictor:
         return obs * np.float32(~self._spaces.is_goal) if self._spaces.is_goal.any() else obs
 
     def fit(self, buffer: ReplayBuffer) -> Any:
+        self._was_fitted = True
         if self._spaces.is_goal.any():
             buffer = buffer.copy(
                 change=lambda real: real._replace(obs=self.seen(real.obs), next_obs=self.seen(real.next_obs))
@@ -138,6 +166,8 @@ class Predictor:
         shapes = tuple(tuple(np.shape(each)) for each in result[:2]) if is_pair else tuple(np.shape(result))
         if shapes != ((*rows, size), rows):
             self._check(method, shapes, (tuple(obs.shape), rows))
+        if len(result) > 2 and np.shape(result[2])[-1] != 1 + size:
+            self._check(f"the third result of {method}", tuple(np.shape(result[2])), (*rows, 1 + obs.shape[-1]))
         next_obs, reward, *std = (np.asarray(x, np.float32) if xp is np else tf.cast(x, tf.float32) for x in result)
         return xp.concatenate([reward[..., None], next_obs[..., :size]], -1), std[0][..., : 1 + size] if std else None
 
@@ -147,46 +177,58 @@ class Predictor:
 
     def _check(self, method: str, found: object, wanted: object) -> None:
         if found != wanted:
-            raise InputError(f"{self.name}.{method} gave the shape {found}. Make it {wanted}.")
+            raise InputError(f"In {self.name}, {method} gave the shape {found}. Make it {wanted}.")
 
     def follow_weights(self) -> None:
         """After a fit or a restore. A trace keeps what the model's attributes were bound to, so one is kept as a
         witness: if it no longer predicts as the model does, no other trace does either."""
         is_stale = len(self.elites) != self._ranking.shape[0]
         if self._witness and not is_stale:
-            traced, eager = (each().numpy() for each in self._witness)
-            is_stale = not np.allclose(traced, eager, rtol=0, atol=ROUNDING * abs(eager).max(), equal_nan=True)
+            traced, eager = (each().numpy().reshape(-1, 1 + self._spaces.frame_dim) for each in self._witness)
+            sizes = np.nan_to_num(abs(eager), posinf=0).max(axis=0)
+            is_stale = not np.allclose(traced, eager, rtol=0, atol=ROUNDING * sizes, equal_nan=True)
         if is_stale:
-            self._ranking, self._compiled, self._witness = tf.Variable(self.elites.astype(np.int32)), {}, None
+            self._ranking, self._witness = tf.Variable(self.elites.astype(np.int32)), None
             self.retraces += 1
-            if self.retraces == RETRACES_BEFORE_WARNING:
+            if self.retraces == RETRACES_BEFORE_WARNING and self._was_fitted:
                 logger.warning(
                     f"{self.name} replaces its weights when it is fitted, so the updates are compiled again each "
                     "time, which is slow. Keep them in variables, and assign to those."
                 )
         self._ranking.assign(self.elites.astype(np.int32))
         if self.has_gradients and self._jit and not self._witness:
-            spaces, rng = self._spaces, np.random.default_rng(0)
-            obs = rng.standard_normal((1, spaces.obs_dim), np.float32)
-            inputs = [
-                tf.constant(each)
-                for each in (obs, spaces.random_action(rng)[None], np.ones((1, 1 + obs.shape[1]), "f"))
-            ]
+            size, rng = self._spaces.obs_dim, np.random.default_rng(0)
+            obs, noise = (tf.constant(rng.standard_normal((WITNESS_ROWS, n), np.float32)) for n in (size, 1 + size))
+            action = tf.constant(np.array([self._spaces.random_action(rng) for _ in range(WITNESS_ROWS)]))
 
             def step() -> Tensor:
-                return self.tf_sample(*inputs) if self.has("tf_sample") else self.tf_predict(*inputs[:2])[0]
+                return self.tf_sample(obs, action, noise) if self.has("tf_sample") else self.tf_predict(obs, action)[0]
 
-            self._witness = tf.function(step, autograph=False).get_concrete_function(), step
+            self._witness, self._compiled = (tf.function(step, autograph=False).get_concrete_function(), step), {}
+
+    def _saved(self) -> Mapping[str, Any]:
+        return weights.check_saved(self.own.saved(), self.name)
 
     def state(self) -> State | None:
-        if not self.has("saved"):
-            return parts.state_of(self.own)
-        return (parts.state_of(self.own) or {}) | {"saved": weights.state_of(self.own.saved())}
+        own = parts.state_of(self.own)
+        if self.has("saved"):
+            own = (own or {}) | {"saved": weights.state_of(self._saved())}
+        return own | {"elites": self.elites} if own is not None and self._is_ensemble else own
 
     def restore(self, state: State) -> None:
-        parts.restore(
-            self.own, {name: value for name, value in state.items() if name != "saved" or not self.has("saved")}
-        )
-        if self.has("saved"):
-            weights.restore(self.own.saved(), state["saved"])
+        own = dict(state)
+        arrays = own.pop("saved", {}) if self.has("saved") else None
+        parts.restore(self.own, own)
+        if self._is_ensemble and not np.array_equal(self.elites, state["elites"]):
+            self.own.elites = state["elites"]
+        if arrays is not None:
+            stored, made = (
+                {name: x.shape for name, x in named_arrays(each)} for each in (arrays, weights.state_of(self._saved()))
+            )
+            if differing := sorted(name for name in stored | made if stored.get(name) != made.get(name)):
+                raise InputError(
+                    f"{self.name}.saved() differs from what was stored, at {differing[0]}. Make the model with the "
+                    "arguments that it had then."
+                )
+            weights.restore(self._saved(), arrays)
         self.follow_weights()

@@ -1,11 +1,12 @@
 """Fitting a model once, to the real transitions of a run or a dataset."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -26,8 +27,9 @@ from mbpo_tf.datasets.preparation import labelled_rows
 from mbpo_tf.dynamics.dynamics import Dynamics
 from mbpo_tf.dynamics.io.files import SavedModel, sample_of
 from mbpo_tf.dynamics.io.importing import check_against
-from mbpo_tf.dynamics.io.loading import load_dynamics
+from mbpo_tf.dynamics.io.loading import Pretrained
 from mbpo_tf.dynamics.io.sources import check_fit, read_any_model, with_maker
+from mbpo_tf.dynamics.splits import seen_first
 from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.rules import Rule, Rules, choose_objective, choose_rules, relabelled
 from mbpo_tf.envs.spaces import Spaces
@@ -35,6 +37,11 @@ from mbpo_tf.envs.task import Task
 from mbpo_tf.runs.checkpoints import read_checkpoint, read_real_pool
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.resources import check_memory, default_threads, memory_need
+
+if TYPE_CHECKING:
+    from mbpo_tf.dynamics.model import Model
+
+logger = logging.getLogger(__name__)
 
 # A run's limits suit one refit among hundreds; a single fit goes on until early stopping ends it.
 _ONE_WHOLE_FIT = {key: ModelConfig.model_fields[key].default for key in ("max_steps", "max_seconds", "patience")}
@@ -50,6 +57,12 @@ class _Material(NamedTuple):
     termination: Rule | None = None
     """The task's own rule, if one is known."""
     learned_termination: State | None = None
+
+
+class Fit(NamedTuple):
+    saved: SavedModel
+    metrics: dict[str, Any]
+    model: "Model"
 
 
 def fit_dynamics(
@@ -73,12 +86,14 @@ def fit_dynamics(
     Returns:
         The model. `.save(path)` keeps it, and `load_config(load_model=path)` then gives a run a head start from it.
     """
-    saved, _ = fit_model(data, env, overrides, model, trust)
+    saved, _, fitted = fit_model(data, env, overrides, model, trust)
     with tempfile.TemporaryDirectory() as folder:
         saved.write(path := Path(folder, "model.npz"))
-        return load_dynamics(
-            path, None if isinstance(env, str) else env, trust=with_named(trust, {"env.id": env}), model=saved.maker
+        opened = Pretrained(
+            path, None if isinstance(env, str) else env, with_named(trust, {"env.id": env}), saved.maker
         )
+    opened.model, opened.saved = fitted, opened.saved._replace(own=saved.own)
+    return opened.dynamics()
 
 
 def fit_model(
@@ -87,8 +102,7 @@ def fit_model(
     overrides: Mapping[str, Any] | Iterable[str],
     own: Any = None,
     trust: Iterable[str] = (),
-) -> tuple[SavedModel, dict[str, Any]]:
-    """The model and the fit's metrics."""
+) -> Fit:
     asked = dotted_overrides(overrides)
     if isinstance(source, str | os.PathLike) and RunFolder(source).holds_run():
         material = _from_run(source, _FRESH | asked)
@@ -146,7 +160,7 @@ def _from_dataset(source: Source, env: str | gym.Env | None, overrides: Mapping[
         can_tell = config.dataset.ends or (task and task.time_limit)
         loaded = read_dataset(source, task, config.dataset.ends if can_tell else "timeout", config.dataset)
         single, real = spaces_of(loaded, task), loaded.dataset.next_is_real
-        spaces = single.with_history(config.env.history)
+        spaces = single.with_history(config.env.history).with_exogenous(config.env.exogenous)
         termination = choose_rules(EnvConfig(), spaces, task).termination
     warn_of_notes(source, loaded.origin)
     layout, count = Layout(spaces.obs_dim, spaces.act_dim), len(real)
@@ -167,16 +181,17 @@ def _from_dataset(source: Source, env: str | gym.Env | None, overrides: Mapping[
     )
 
 
-def _fit(material: _Material, own: Any, trust: Iterable[str]) -> tuple[SavedModel, dict[str, Any]]:
+def _fit(material: _Material, own: Any, trust: Iterable[str]) -> Fit:
     config, data, task, rule, termination = material
     spaces = Spaces.from_state(task["spaces"])
-    pretrained = None
+    pretrained, new = None, len(data)
     if config.model.load:
         pretrained = read_any_model(config.model.load, spaces, **config.model.imported.model_dump())
-        pretrained = with_maker(pretrained, config.model.load, trust, own or config.model.cls)
+        pretrained = with_maker(pretrained, config.model.load, trust, config.model.cls if own is None else own)
         check_fit(pretrained, task["name"], spaces)
         if pretrained.task is None:
             check_against(pretrained.weights, data.layout.split(data.complete_rows()))
+        data, new = seen_first(data, pretrained)
 
     from mbpo_tf.dynamics.making import as_saved, make_model
     from mbpo_tf.dynamics.ruled_model import RuledModel
@@ -189,6 +204,14 @@ def _fit(material: _Material, own: Any, trust: Iterable[str]) -> tuple[SavedMode
         options = {"gradient_norms": config.log.gradient_norms, "is_fitted_once": True}
         model = make_model(spaces, config.model, config.seed, own, pretrained, **options)
         ruled = RuledModel(model, Rules(rule, None), config.seed)
+    earlier_steps = (pretrained.env_steps or 0) if pretrained else 0
+    if new < min(len(data), max(config.model.train_freq, 2)):
+        logger.warning(
+            f"{config.model.load} has trained on all but {new} of these transitions, which leaves too few to hold out, "
+            "so the fit starts afresh."
+        )
+        model.start_afresh(keeps_weights=False)
+        earlier_steps, new = 0, len(data)
     try:
         with Progress(console=Console(stderr=True)) as bar:
             fitting = bar.add_task(f"Fitting to {len(data):,} transitions", total=None)
@@ -205,6 +228,5 @@ def _fit(material: _Material, own: Any, trust: Iterable[str]) -> tuple[SavedMode
         ruled.audit(data.layout.split(data.complete_rows()))
         ruled.fit_rules(data, 0)
         termination = ruled.state()["terminal_model"]
-    earlier_steps = (pretrained.env_steps or 0) if pretrained else 0
-    saved = as_saved(model, task, earlier_steps + len(data), termination, sample_of(data))
-    return saved, {"transitions": len(data), **metrics}
+    saved = as_saved(model, task, earlier_steps + new, termination, sample_of(data))
+    return Fit(saved, {"transitions": len(data), **metrics}, model)

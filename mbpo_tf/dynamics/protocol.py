@@ -18,6 +18,11 @@ class FitData(Transitions):
     """Where they came from. It also has the last steps whose next observation was not logged."""
 
 
+def data_order(buffer: ReplayBuffer) -> np.ndarray:
+    """The positions that a model's `holdouts` index: the rows of its `data`, and then those that it leaves out."""
+    return np.argsort(buffer.lacks_next(), kind="stable")
+
+
 class DynamicsModel(Protocol):
     """A model needs `fit`, and one of `predict`, `tf_predict`, `sample` and `tf_sample`.
 
@@ -45,21 +50,29 @@ class DynamicsModel(Protocol):
         """`sample` in TensorFlow, from normal noise [B, 1 + S]."""
 
 
+def has_own_noise(model: Any) -> bool:
+    return parts.has_method(model, "sample") or parts.has_method(model, "tf_sample")
+
+
+def is_ensemble(model: Any) -> bool:
+    """One that draws for itself also picks its own members."""
+    return hasattr(model, "elites") and not has_own_noise(model)
+
+
 def check_model(model: Any) -> None:
-    inputs = ("obs", "act", *["members"] * hasattr(model, "elites"))
+    name, inputs = parts.name_of(model), ("obs", "act", *["members"] * is_ensemble(model))
     steps = {
         "predict": inputs,
         "tf_predict": inputs,
         "sample": ("obs", "act", "rng"),
         "tf_sample": ("obs", "act", "noise"),
     }
-    others = dict.fromkeys(("disagreement", "uncertainty"), ("obs", "act")) | {
-        "saved": (),
-        "start_afresh": ("keeps_weights",),
-    }
+    others = {"disagreement": inputs[:2], "uncertainty": inputs[:2], "saved": (), "start_afresh": ("keeps_weights",)}
     parts.check_protocol(model, "dynamics model", {"fit": ("data",)}, steps | others)
-    if not any(parts.has_method(model, name) for name in steps):
+    if not any(parts.has_method(model, step) for step in steps):
         raise InputError(
-            f"The dynamics model {parts.name_of(model)} cannot take a step. "
+            f"The dynamics model {name} cannot take a step. "
             "Add predict(self, obs, act), tf_predict(self, obs, act) or sample(self, obs, act, rng)."
         )
+    if is_ensemble(model) and not isinstance(getattr(model, "members", None), int | np.integer):
+        raise InputError(f"The dynamics model {name} has elites, so it is an ensemble. Set members to their number.")

@@ -9,6 +9,7 @@ import numpy as np
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import RolloutConfig
 from mbpo_tf.config.schema import Config
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Batch
 from mbpo_tf.dynamics.calibration import SMOOTHING
@@ -111,6 +112,8 @@ class LearnedModel:
         return self.env.model.is_settled
 
     def saved(self, task: State, replay_buffer: ReplayBuffer) -> SavedModel:
+        if not (self.env.model.fits or self.env.model.is_loaded):
+            raise InputError("The model has not been fitted yet. Call learn after the warm-up's steps.")
         sample = self._pretrained.sample if self._pretrained and self._config.freeze else None
         if sample is None and len(replay_buffer):
             sample = sample_of(replay_buffer)

@@ -3,13 +3,37 @@
 import math
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import ModelConfig
+from mbpo_tf.dynamics.io.files import SavedModel
 
 RECENT_STEPS = 2000
 # Scoring the holdouts after each short pass over a small buffer would take longer than the passes.
 STEPS_PER_FOLD_PASS = 256
+# Between the rows of a file's sample, in mean gaps.
+WIDEST_GAP = 2
+
+
+def seen_first(data: ReplayBuffer, model: SavedModel) -> tuple[ReplayBuffer, int]:
+    """`data` with the transitions that a loaded model knows as its `given` ones, and the number of the others.
+
+    The file has only an even sample of what it knows, so the rows between those count too.
+    """
+    if model.sample is None:
+        return data, len(data)
+    rows, spacing = data.rows(), math.ceil((model.env_steps or 0) / len(model.sample))
+    ours, theirs = (np.hstack([each.obs, each.next_obs]) for each in map(data.layout.split, (rows, model.sample)))
+    known = {row.tobytes() for row in theirs}
+    is_seen = np.array([row.tobytes() in known for row in ours])
+    is_seen = maximum_filter1d(is_seen, 2 * WIDEST_GAP * spacing + 1) if spacing > 1 else is_seen
+    if not is_seen.any():
+        return data, len(data)
+    order, ordered = np.argsort(~is_seen, kind="stable"), ReplayBuffer(data.layout, len(data))
+    ordered.preload(rows[order], np.flatnonzero(data.lacks_next()[order]))
+    ordered.given = int(is_seen.sum())
+    return ordered, len(data) - ordered.given
 
 
 class Split:

@@ -45,11 +45,11 @@ def follow(
 
     `choose` maps the step's number and the observations [B, S] to actions, which are in [−1, 1] here.
     """
-    observations, rest = [obs], []
+    model, observations, rest = ruled.model, [obs], []
     for step in range(steps):
         action = choose(step, obs)
         with np.errstate(invalid="ignore", over="ignore"):
-            sample = ruled.model.mean(obs, action) if rng is None else ruled.model.sample(obs, action, rng, False, True)
+            sample = model.extrapolated(obs, action) if rng is None else model.sample(obs, action, rng, False, True)
             next_obs, reward, ends = ruled.judged(obs, action, sample)
             rest.append((action, reward, ends, np.linalg.norm(sample.disagreement, axis=-1)))
         observations.append(obs := next_obs)

@@ -12,6 +12,10 @@ from mbpo_tf.envs.history import History
 JUMP = 2
 
 
+class FalseEnding(InputError):
+    """The step that ended the last episode had a reset's observation."""
+
+
 class StepCheck:
     """For one environment, or one copy in a vector environment."""
 
@@ -53,9 +57,10 @@ class StepCheck:
         is_same_step = goes_on and self._ended_with_jump and not is_jump
         self._ended_at, self._ended_with_jump = next_obs.copy() if ends else None, is_jump
         if is_same_step:
-            raise InputError(
+            raise FalseEnding(
                 "The last episode's final next_obs was this episode's first observation, as a vector environment in "
-                'SAME_STEP mode returns it. On a step that ends an episode, give info["final_obs"][copy] as next_obs.'
+                "SAME_STEP mode returns it, so that step was taken back. On a step that ends an episode, give "
+                'info["final_obs"][copy] as next_obs.'
             )
         if goes_on and not ends and not self._runs_on:
             self._runs_on = reward != 0 and not is_jump

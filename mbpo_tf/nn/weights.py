@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.storage import State
 from mbpo_tf.nn.backend import keras, tf
 
@@ -13,8 +14,21 @@ def variables_of(part: Any) -> list[Any]:
     return [part] if isinstance(part, keras.Variable | tf.Variable) else list(getattr(part, "variables", ()))
 
 
-def is_storable(part: Any) -> bool:
-    return hasattr(part, "restore") or (bool(variables_of(part)) and getattr(part, "built", True))
+def check_saved(saved: Any, owner: str) -> Mapping[str, Any]:
+    """What the `saved()` of a user's part gave. A network without its variables would silently restore nothing."""
+    if not isinstance(saved, Mapping):
+        raise InputError(
+            f"{owner}.saved() returned a {type(saved).__name__}. Return a dict of networks and optimisers."
+        )
+    for key, part in saved.items():
+        if not (isinstance(key, str) and key.isidentifier()) or key in ("inputs", "state"):
+            raise InputError(f"{owner}.saved() cannot have the key {key!r}. Use a plain name, but not inputs or state.")
+        if not (hasattr(part, "restore") or (variables_of(part) and getattr(part, "built", True))):
+            raise InputError(
+                f"{owner}.saved() has a {type(part).__name__} as {key}, which has no variables yet. List networks and "
+                "optimisers that are already built, and give anything else through state() and restore(state)."
+            )
+    return saved
 
 
 def arrays_of(part: Any) -> dict[str, np.ndarray]:

@@ -87,6 +87,7 @@ def _split_refits_from_rollouts(state: State) -> None:
 def _as_rounds(old: State, rollouts: State, spaces: State) -> State:
     """Before version 3, only the ensemble reached the agent late, and no rule was ever overruled."""
     trainer, distilled, copy = old["fitter"], old["distilled_rules"] or {}, old["fitter"].pop("copy", None)
+    copy = copy if copy and (copy["fits"] or trainer["is_pretrained"]) else None  # until then, it is of no model
     model = {"fits": trainer["fits"], "data_end": trainer.get("data_end", 0), "optimizer": None}
     model |= {"is_fitting": old["is_fitting"], "is_loaded": trainer.get("is_pretrained", False)}
     if old["ensemble"]:

@@ -69,7 +69,11 @@ def build(plan: Plan) -> Built:
         start_from(plan.earlier_agent, agent, with_optimizers=config.optimizer.schedule != "cosine")
     if config.learning == "background":
         agent.check_can_be_copied()
-    exploration = Exploration(config, plan.spaces, _own_rule(plan, "exploration"))
+    exploration = Exploration(config, plan.spaces, rule := _own_rule(plan, "exploration"))
+    if has_method(rule, "curiosity") and not (model and config.looks_ahead and len(model.env.model.elites) > 1):
+        raise InputError(
+            "An exploration rule's curiosity needs an ensemble to look ahead in. Use the default preset and model."
+        )
     imagination = (
         Imagination(config, model, rollouts, agent, replay_buffer, exploration) if model and rollouts else None
     )
@@ -160,8 +164,10 @@ def _build_model(plan: Plan) -> LearnedModel:
         )
     if penalty and penalty != "auto":
         predictor.require("uncertainty", "rollout.penalty")
-        if config.looks_ahead and predictor.members == 1:
-            raise InputError(f"rollout.penalty cannot reach {predictor.name} inside an update. Use --preset fast.")
+        if config.looks_ahead and predictor.has("uncertainty"):
+            raise InputError(
+                f"{predictor.name}.uncertainty cannot reach the model steps inside an update. Use --preset fast."
+            )
     # A second one can be made only from a class, and kept up to date only through its state.
     is_copied = (
         config.model.overlap

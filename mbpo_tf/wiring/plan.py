@@ -52,12 +52,13 @@ class OwnParts(NamedTuple):
     @property
     def names(self) -> dict[str, str]:
         """Labels of the parts that are code, and must be given again. A run keeps copies of the others."""
-        given = {
-            name: part
-            for name in ("agent", "dynamics", "rollout", "exploration")
-            if (part := getattr(self, name)) is not None
-        }
-        return {name: reference_to(part) for name, part in given.items() if not isinstance(part, Dynamics)}
+        given = {"agent": self.agent, "dynamics": self.model, "rollout": self.rollout, "exploration": self.exploration}
+        return {name: reference_to(part) for name, part in given.items() if part is not None}
+
+    @property
+    def model(self) -> Any:
+        """A `DynamicsModel` or its class, which may have come inside a `Dynamics`."""
+        return self.dynamics.calibrated.maker if isinstance(self.dynamics, Dynamics) else self.dynamics
 
 
 NO_PARTS = OwnParts()
@@ -92,7 +93,7 @@ class Plan:
     @property
     def own_model(self) -> Any:
         """What stands in for the ensemble, if anything does."""
-        return self.own.dynamics if "dynamics" in self.own.names else self.config.model.cls
+        return self.config.model.cls if self.own.model is None else self.own.model
 
     def task_state(self) -> State:
         """What a saved policy or model says about its task."""
@@ -202,10 +203,12 @@ def _plan(config: Config, task: Task | None, own: OwnParts, resumed: RunFolder |
     pretrained = _pretrained(config, spaces, own, resumed) if config.uses_model else None
     if pretrained:
         try:
-            given = own.dynamics if "dynamics" in own.names else config.model.cls
+            given = config.model.cls if own.model is None else own.model
             pretrained = with_maker(pretrained, config.model.load or "The run's model", (), given)
         except Untrusted as error:
             raise InputError(f"{error.reason} add model.cls={(pretrained.own or {})['cls']}.") from None
+        if pretrained.own and given is None:  # so that a resume can be told to trust it
+            config = revise(config, {"model.cls": pretrained.own["cls"]})
         check_fit(pretrained, name, spaces)
         _warn_of_other_rewards(config, pretrained)
     if pretrained and config.starts_in_model:

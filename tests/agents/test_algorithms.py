@@ -1,5 +1,6 @@
-"""The suite that every algorithm must pass."""
+"""The suite that every algorithm must pass, compiled by XLA."""
 
+import shutil
 from functools import cache
 from pathlib import Path
 
@@ -8,13 +9,14 @@ import onnxruntime
 import pytest
 
 import mbpo_tf
-from helpers import ROOT, assert_same_run, documented_metrics, tiny_config
-from mbpo_tf.agents import building
+from helpers import ROOT, assert_same_run, documented_metrics, tiny_config, with_xla
 from mbpo_tf.agents.agent import Agent
 from mbpo_tf.config.algorithms import ALGORITHMS
 from mbpo_tf.nn.backend import tf
 from mbpo_tf.policies.scoring import score_policy
+from mbpo_tf.wiring import building
 
+LINE = "toy_tasks:Line-v0"
 SETTINGS = {
     "env.termination": "never",
     "agent.actor_lr": 3e-3,
@@ -30,9 +32,9 @@ ONLINE = {"steps": 700, "agent.critic_utd": 4}
 # Then fine-tuned, in rounds as long as an offline block, so that one compilation serves both.
 OFFLINE = {"offline_updates": 650, "steps": 60, "agent.update_every": 20}
 OFFLINE |= {"optimizer.decay_updates": 5000, "vae.lr": 3e-3, "model.max_steps": 500}
-LOOKAHEAD = {"agent.lookahead": 2, "agent.critic_utd": 1, "agent.normalize_observations": True, "rollout.real_ratio": 0}
-LOOKAHEAD |= {"model.noise": "calibrated", "model.normalize_targets": True, "rollout.retain_epochs": 0}
-CASES = [*ALGORITHMS, "lookahead"]
+# Only its length and its checkpoints are set.
+AS_IT_SHIPS, COPIED_AT = {"steps": 1400, "epoch_length": 130}, 1260
+CASES = [*ALGORITHMS, "default"]
 
 
 @pytest.fixture(scope="module")
@@ -42,12 +44,19 @@ def runs(tmp_path_factory, line_data):
     @cache
     def run_of(algo):
         is_offline, agents = algo in ALGORITHMS and ALGORITHMS[algo].needs_data, []
-        own = OFFLINE | {"dataset": line_data} if is_offline else dict(ONLINE)
-        own |= {"algo": algo} if algo in ALGORITHMS else LOOKAHEAD
-        config = tiny_config("toy_tasks:Line-v0", SETTINGS | own, out=tmp_path_factory.mktemp(algo))
-        with pytest.MonkeyPatch.context() as patch:
+        own, out = OFFLINE | {"dataset": line_data} if is_offline else ONLINE, tmp_path_factory.mktemp(algo) / "run"
+        if algo == "default":
+            config = mbpo_tf.load_config(None, AS_IT_SHIPS, env=LINE, threads=1, out=out)
+        else:
+            config = tiny_config(LINE, SETTINGS | own, algo=algo, out=out)
+
+        def keep_a_copy(metrics):
+            if metrics["env_steps"] == COPIED_AT:
+                shutil.copytree(out, out.with_name("copy"))
+
+        with pytest.MonkeyPatch.context() as patch, with_xla():
             patch.setattr(building, "Agent", lambda *parts: agents.append(Agent(*parts)) or agents[-1])
-            return mbpo_tf.train(config), agents[0]
+            return mbpo_tf.train(config, [keep_a_copy]), agents[0]
 
     return run_of
 
@@ -63,8 +72,14 @@ def test_it_learns_a_small_task(trained):
     assert min(row["eval/return_mean"] for row in last_rows) > -3
 
 
-@pytest.mark.parametrize("algo", CASES)
-def test_it_repeats_under_its_seed_and_resumes_exactly(runs, algo, monkeypatch):
+def test_the_default_resumes_exactly(runs, xla):
+    """Its update holds its own run's model, so each run compiles it. test_any_model.py repeats a smaller one."""
+    trained = runs("default")[0]
+    assert_same_run(trained, mbpo_tf.resume(trained.path.with_name("copy")))
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_it_repeats_under_its_seed_and_resumes_exactly(runs, algo, monkeypatch, xla):
     trained, compiled = runs(algo)
 
     def reused(*parts):
@@ -72,8 +87,7 @@ def test_it_repeats_under_its_seed_and_resumes_exactly(runs, algo, monkeypatch):
         compiled.restore(Agent(*parts).state())
         return compiled
 
-    if algo != "lookahead":  # whose compiled update holds its own run's model
-        monkeypatch.setattr(building, "Agent", reused)
+    monkeypatch.setattr(building, "Agent", reused)
     # From the saved config; cut in the middle of an episode or a block, an epoch and a refit period; then extended.
     config = mbpo_tf.load_config(trained.path / "config.yaml")
     cut = {"offline_updates": 333, "steps": 0} if config.offline_updates else {"steps": 333}
@@ -93,7 +107,7 @@ def test_the_reloaded_policy_acts_as_in_training(trained):
     assert len(set(policy.act(np.zeros((5, 1)), deterministic=False)[:, 0])) > 1
 
 
-@pytest.mark.parametrize("algo", ["sac", "lookahead", "dqfd", "bc", "bear", "bcq"])  # one of each kind of actor
+@pytest.mark.parametrize("algo", ["sac", "default", "dqfd", "bc", "bear", "bcq"])  # one of each kind of actor
 def test_its_exports_give_the_same_actions(runs, algo, mbpo):
     trained = runs(algo)[0]
     assert mbpo(f"export {trained.path}")[0] == 0

@@ -5,11 +5,11 @@ import pytest
 
 import mbpo_tf
 from helpers import mlp, swish
-from mbpo_tf.agents.checks import build_agent
 from mbpo_tf.agents.interface import Due, Updates
 from mbpo_tf.nn.backend import compiling, tf
 from mbpo_tf.nn.distributions import Noise
-from numpy_rl import LAYOUT, LONG_STEPS, RATE, B, random_rows, with_extras
+from mbpo_tf.wiring.building import build_agent
+from numpy_rl import LAYOUT, LONG_STEPS, RATE, SPACES, B, random_rows, with_extras
 
 H, GAMMA, ALPHA, SCALE = 3, 0.9, 0.2, 2.0
 PUSH = np.array([[0.5, 0.1, 0], [-0.2, 0, 0.4]], np.float32)
@@ -18,7 +18,7 @@ PUSH = np.array([[0.5, 0.1, 0], [-0.2, 0, 0.4]], np.float32)
 class LinearModel:
     """Works on tensors and on arrays. An episode ends once the first observation passes 0.6."""
 
-    is_mature, structure = False, None
+    is_mature, has_limit, structure = False, False, None
 
     def step(self, obs, action, noise, depth):
         next_obs = 0.9 * obs + action @ PUSH
@@ -32,7 +32,7 @@ def make_agent(settings=None, model=None):
     with compiling(False):
         agent = build_agent(
             mbpo_tf.load_config(None, common | (settings or {}), preset="paper"),
-            LAYOUT,
+            SPACES,
             dynamics=model or LinearModel(),
         )
     state, rng = agent.state(), np.random.default_rng(1)
@@ -84,6 +84,8 @@ def update(agent, due=(True, True), real=0):
 def test_the_return_of_a_worked_trajectory():
     class Countdown:
         """Pays 1, 2 and 4. The second of two trajectories ends on its second step."""
+
+        has_limit = False
 
         def step(self, obs, action, noise, depth):
             return obs, tf.fill((2,), 2.0**depth), tf.constant([0, float(depth == 1)])

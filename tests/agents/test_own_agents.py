@@ -11,12 +11,12 @@ import pytest
 import mbpo_tf
 from helpers import assert_same_run, tiny_config
 from mbpo_tf.agents.blocks import Critics, GaussianPolicy, as_actor, swish
-from mbpo_tf.agents.checks import build_agent
 from mbpo_tf.agents.interface import Updates
 from mbpo_tf.config.schedule import UpdateSchedule
 from mbpo_tf.core.errors import InputError, NonFiniteError
 from mbpo_tf.nn.backend import compiling, tf
-from numpy_rl import LAYOUT, B, random_rows
+from mbpo_tf.wiring.building import build_agent
+from numpy_rl import LAYOUT, SPACES, B, random_rows
 
 BOTH = np.ones((2, 2), bool)
 OBS = LAYOUT.split(random_rows()).obs
@@ -79,7 +79,7 @@ class Joint:
 
 def build(given, settings=None, **options):
     config = tiny_config("Hopper-v4", {"agent.hidden": [8], "agent.batch_size": B} | (settings or {}))
-    return build_agent(config, LAYOUT, given=given, **options)
+    return build_agent(config, SPACES, given=given, **options)
 
 
 def changed(**methods):

@@ -143,7 +143,7 @@ def test_ant_resumes_in_the_middle_of_a_refit_and_an_episode():
     wait_until(refitting, process)
     busy_since = cpu_seconds(process)
     state = send(signal.SIGTERM, process, lambda: cpu_seconds(process) > busy_since + 0.1)
-    assert 0 < state["imagination"]["model"]["trainer"]["progress"]["steps"] < 300
+    assert 0 < state["imagination"]["model"]["model"]["weights"]["training"]["progress"]["steps"] < 300
     assert len(state["collector"]["episode"]["actions"]) > 0
 
     send(signal.SIGKILL, start(*RESUME), (RUN / "models/model_2.npz").exists)

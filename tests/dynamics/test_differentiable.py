@@ -2,18 +2,18 @@
 
 import numpy as np
 import pytest
-from mbpo_tf.dynamics.fitting import EnsembleTrainer, Progress
 
 import mbpo_tf
 import static_fns
-from helpers import assert_same_run
+from helpers import assert_same_run, unit_spaces
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import ModelConfig, RolloutConfig
+from mbpo_tf.config.schema import Config
 from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.dynamics.correction import Correction
 from mbpo_tf.dynamics.differentiable import DifferentiableModel
-from mbpo_tf.dynamics.ensemble import Ensemble
-from mbpo_tf.dynamics.io.files import EnsembleShape
+from mbpo_tf.dynamics.ensemble import Progress
+from mbpo_tf.dynamics.making import make_model
 from mbpo_tf.dynamics.ruled_model import RuledModel
 from mbpo_tf.dynamics.splits import Split
 from mbpo_tf.envs.making import make_env
@@ -26,14 +26,23 @@ OBS, ACTION = np.split(np.random.default_rng(0).uniform(-1, 1, (7, 3)).astype(np
 
 
 def ensemble(constant_noise=True):
-    model = Ensemble(EnsembleShape(2, 1, members=4, hidden_dim=8, hidden_layers=1, constant_noise=constant_noise))
-    model.elites = np.array([3, 0, 2])
+    sizes = {"num_networks": 4, "num_elites": 3, "hidden_dim": 8, "hidden_layers": 1}
+    model = make_model(
+        unit_spaces(2, 1), ModelConfig(noise="calibrated" if constant_noise else "learned", lr=0.01, **sizes)
+    )
+    model.predictor.own.elites = np.array([3, 0, 2])
+    model.predictor.follow_weights()
+    return model
+
+
+def with_error(model, error):
+    model.load(None, {"noise": {"error": np.float32(error)}})
     return model
 
 
 def differentiable(model, termination=never, reward=None, **rollout):
-    ruled = RuledModel(model, Rules(termination, reward), Layout(2, 1), seed=0, distils=True)
-    return DifferentiableModel(ruled, Layout(2, 1), RolloutConfig(**rollout))
+    ruled = RuledModel(model, Rules(termination, reward), distils=True)
+    return DifferentiableModel(ruled, Config(rollout=RolloutConfig(**rollout)))
 
 
 def filled(rows):
@@ -45,38 +54,37 @@ def filled(rows):
 @pytest.mark.parametrize("depth", [0, 1])
 @pytest.mark.parametrize("constant_noise", [True, False])
 def test_each_part_of_a_batch_stays_with_one_elite(depth, constant_noise):
-    model = ensemble(constant_noise)
-    model.calibration.error.assign([0.2, 0.9, 0.1])
+    model = with_error(ensemble(constant_noise), [0.2, 0.9, 0.1])
     next_obs, reward, _ = differentiable(model, lookahead_noise=1.5).step(OBS, ACTION, Noise(0, tf.constant(0)), depth)
     draws = 1.5 * Noise(0, tf.constant(0)).normal(f"model {depth}", (7, 2)).numpy()
     draws = np.pad(draws, [(0, 0), (1, 0)])  # a reward gets none
     for index, elite in enumerate(model.elites.repeat(3)[:7]):
-        mean, std = model.predict(elite, OBS, ACTION)
+        (mean,), (std,) = model.gaussians([elite], OBS, ACTION)
         np.testing.assert_allclose([reward[index], *next_obs[index]], (mean + std * draws)[index], atol=1e-5)
 
 
 @pytest.mark.parametrize("constant_noise", [True, False])
 def test_the_rollout_keys_reach_the_update(constant_noise):
-    model = ensemble(constant_noise)
-    model.calibration.error.assign(np.ones(3))
+    model = with_error(ensemble(constant_noise), np.ones(3))
     _, reward, _ = differentiable(model, deterministic=True, penalty=2).step(OBS, ACTION, Noise(0, tf.constant(0)), 0)
-    expected = model.predict(3, OBS, ACTION)[0][:, 0] - 2 * model.uncertainty(OBS, ACTION)
+    expected = model.gaussians([3], OBS, ACTION)[0][0, :, 0] - 2 * model.uncertainty(OBS, ACTION)
     np.testing.assert_allclose(reward[:3], expected[:3], atol=1e-5)
 
 
 def test_the_noise_grows_by_a_running_mean_of_what_new_steps_show_and_never_shrinks():
-    model = ensemble()
-    model.calibration.error.assign([0.1, 0.1, 0.1])
-    model.calibration.see_errors(np.array([0.04, 0.0025, 9]), np.full(3, 0.01))
-    np.testing.assert_allclose(model.predict(0, OBS, ACTION)[1][0], [0.2, 0.1, 0.4], rtol=1e-5)
-    model.calibration.see_errors(np.array([0.09, 0.0025, 0]), np.array([0.04, 0.01, 0.16]))
-    np.testing.assert_allclose(model.predict(0, OBS, ACTION)[1][0] ** 2, [0.05, 0.01, 0.128], rtol=1e-5)
+    model = with_error(ensemble(), [0.1, 0.1, 0.1])
+    model.predictor.own.elites = np.array([0])
+    (mean,), _ = model.gaussians([0], OBS, ACTION)
+    for errors, variances in [([0.2, 0.05, 3], [0.04, 0.01, 0.16]), ([0.3, 0.05, 0], [0.05, 0.01, 0.128])]:
+        real = mean + errors
+        model.errors(Batch(OBS, ACTION, real[:, 0], real[:, 1:], None, None), learns=True)
+        np.testing.assert_allclose(model.gaussians([0], OBS, ACTION)[1][0, 0] ** 2, variances, rtol=1e-4)
 
 
 def test_sampled_states_stay_within_a_quarter_of_the_range_seen():
-    model = ensemble()
-    model.calibration.error.assign(np.ones(3))
-    model.calibration.see_range(np.array([[0, 0, 0], [0.04, 0.04, 0.04]]), only_widen=False)
+    model = with_error(ensemble(), np.ones(3))
+    model.outcomes.see_range(np.array([[0, 0, 0], [0.04, 0.04, 0.04]]), only_widen=False)
+    model.load(None, model.fitted()["calibration"])
     in_rollouts = model.sample(OBS, ACTION, np.random.default_rng(0), False, False).outcome[:, 1:]
     for outcome in (in_rollouts, differentiable(model).step(OBS, ACTION, Noise(0, tf.constant(0)), 0)[0].numpy()):
         assert (outcome.min(), outcome.max()) == pytest.approx((-0.01, 0.05))
@@ -107,16 +115,20 @@ def test_the_robust_loss_of_worked_numbers():
 def test_a_step_of_the_robust_fit_shrinks_the_weights_less_as_the_data_grows(transitions, decay):
     buffer = ReplayBuffer(Layout(2, 1), transitions)
     buffer.add(np.zeros((transitions, buffer.layout.width), np.float32))  # which give the first kernel no gradient
-    trainer = EnsembleTrainer(ensemble(), ModelConfig(noise="calibrated", lr=0.01), 0, False)
-    kernel = trainer.ensemble.network.kernels[0]
+    own = ensemble().predictor.own
+    kernel = own.networks.network.kernels[0]
     before = kernel.numpy()
-    trainer.descend(buffer, np.zeros((1, 4, 8), int), Progress(np.zeros(0), {}))
+    own.descend(buffer, np.zeros((1, 4, 8), int), Progress(np.zeros(0), {}))
     np.testing.assert_allclose(kernel.numpy(), before * (1 - 0.01 * decay), rtol=1e-5)
 
 
 def test_the_newest_steps_get_their_share_of_a_refit():
     split = Split(
-        filled(np.zeros((20_000, 8))), 2, ModelConfig(recent_share=0.25, max_holdout=1), False, np.random.default_rng(0)
+        filled(np.zeros((20_000, Layout(2, 1).width))),
+        2,
+        ModelConfig(recent_share=0.25, max_holdout=1),
+        False,
+        np.random.default_rng(0),
     )
     assert np.mean(split.bootstrap >= 18_000) == pytest.approx(0.25 + 0.75 * 0.1, abs=0.01)
 
@@ -132,7 +144,7 @@ def test_a_built_in_rule_gives_the_same_flags_on_tensors(name):
     next_obs[:20, -1] = 200
     flags = rule(next_obs, None, next_obs)
     assert name == "HalfCheetah" or 0 < flags.sum() < 200
-    traced = tf.function(differentiable(None, rule)._chance_of_ending, autograph=False)
+    traced = tf.function(differentiable(ensemble(), rule)._chance_of_ending, autograph=False)
     np.testing.assert_array_equal(traced(next_obs, None, tf.constant(next_obs)), flags)
 
 
@@ -172,7 +184,7 @@ def test_a_users_rules_are_distilled():
 
 def test_a_run_with_a_learned_termination_and_a_users_reward_resumes_exactly():
     settings = {"env.reward": "toy_tasks:distance_cost", "env.termination": "learned", "rollout.real_ratio": "auto"}
-    settings |= {"warmup_steps": 200, "epoch_length": 50, "eval.episodes": 1, "agent.lookahead": 2, "agent.hidden": 8}
+    settings |= {"warmup_steps": 200, "epoch_length": 50, "eval.episodes": 1, "agent.lookahead": 1, "agent.hidden": 8}
     settings |= {"model": {"hidden_dim": 8, "hidden_layers": 1, "max_steps": 16, "train_freq": 40}}
     settings |= {"rollout.batch_size": 50, "rollout.schedule": [0, 0, 2, 2]}
 

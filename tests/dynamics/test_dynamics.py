@@ -1,16 +1,17 @@
 import numpy as np
 import pytest
-from mbpo_tf.dynamics.fitting import EnsembleTrainer
-from mbpo_tf.dynamics.model_env import ModelEnv, ModelStep
 
-from helpers import assert_same_arrays, mlp, swish
+from helpers import assert_same_arrays, mlp, swish, unit_spaces
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import ModelConfig, RolloutConfig
 from mbpo_tf.core.transitions import Batch, Layout
-from mbpo_tf.dynamics.ensemble import Ensemble
 from mbpo_tf.dynamics.io.files import EnsembleShape
+from mbpo_tf.dynamics.making import make_model
+from mbpo_tf.dynamics.members import Members
+from mbpo_tf.dynamics.model import Sample
+from mbpo_tf.dynamics.ruled_model import ModelStep, RuledModel
 from mbpo_tf.dynamics.splits import Split
-from mbpo_tf.envs.rules import never
+from mbpo_tf.envs.rules import Rules, never
 from mbpo_tf.nn.backend import tf
 from mbpo_tf.rollouts import ConfiguredRule, Rollouts
 
@@ -28,40 +29,39 @@ def linear_pool(count, seed=0):
     return pool
 
 
-def make_fitter(layers=2, **settings):
-    config = ModelConfig(**{"num_networks": 4, "num_elites": 2, "batch_size": 64, "lr": 3e-3, **settings})
-    return EnsembleTrainer(Ensemble(EnsembleShape(3, 1, 4, 32, layers, config.predict_delta)), config, seed=0)
+def new_model(**settings):
+    sizes = {"num_networks": 4, "num_elites": 2, "hidden_dim": 32, "hidden_layers": 2, "batch_size": 64, "lr": 3e-3}
+    return make_model(unit_spaces(3, 1), ModelConfig(**sizes | settings))
 
 
-def fit(fitter, pool):
-    while not (metrics := fitter.advance(pool)):
+def fit(model, pool):
+    while not (metrics := model.advance(pool)):
         pass
     return metrics
 
 
 @pytest.fixture(scope="module")
 def fitted():
-    fitter = make_fitter()
-    fit(fitter, linear_pool(2000))
-    return fitter.ensemble
+    fit(model := new_model(), linear_pool(2000))
+    return model
 
 
 def test_the_loss_is_the_papers():
-    fitter, rng = make_fitter(layers=4, weight_decay_scale=1000), np.random.default_rng(0)
+    ensemble, rng = new_model(hidden_layers=4, weight_decay_scale=1000).predictor.own, np.random.default_rng(0)
     inputs, targets = rng.normal(3, 2, (4, 10, 4)).astype("f"), rng.normal(size=(4, 10, 4)).astype("f")
-    fitter.ensemble.inputs.fit(inputs[0])
-    network = fitter.ensemble.state()["network"]
+    ensemble.networks.inputs.fit(inputs[0])
+    network = ensemble.state()["network"]
     standardised = (inputs - inputs[0].mean(0)) / inputs[0].std(0)
     mean, v = np.split(mlp(network, standardised, swish), 2, axis=-1)
     v = 0.5 - np.logaddexp(0, 0.5 - v)
     v = -10 + np.logaddexp(0, v + 10)
     decay = sum(d * (network[f"kernel_{i}"] ** 2).sum() / 2 for i, d in enumerate([2.5e-5, 5e-5, 7.5e-5, 7.5e-5, 1e-4]))
     expected = ((mean - targets) ** 2 * np.exp(-v) + v).mean((1, 2)).sum() + 0.01 * 4 * 10.5 + 1000 * decay
-    assert float(fitter.loss(tf.constant(inputs), tf.constant(targets))) == pytest.approx(expected, rel=1e-5)
+    assert float(ensemble.loss(tf.constant(inputs), tf.constant(targets))) == pytest.approx(expected, rel=1e-5)
 
 
 def test_first_weights_are_truncated_normals():
-    kernel = Ensemble(EnsembleShape(3, 1, 2, 100, 2)).state()["network"]["kernel_1"]
+    kernel = Members(EnsembleShape(3, 1, 2, 100, 2)).state()["network"]["kernel_1"]
     assert abs(kernel).max() == pytest.approx(2 * 0.05, rel=0.01)
     assert kernel.std() == pytest.approx(0.88 * 0.05, rel=0.02)
 
@@ -95,42 +95,42 @@ def test_no_refit_trains_a_member_on_a_row_that_a_later_one_holds_out(in_folds):
 
 def test_it_learns_the_mean_and_the_noise(fitted):
     batch = LAYOUT.split(linear_pool(1500, seed=1).rows())
-    errors = fitted.squared_errors(fitted.elites, batch)
+    means, stds = fitted.gaussians(fitted.elites, batch.obs, batch.action)
+    errors = np.square(means - np.column_stack([batch.reward, batch.next_obs])).mean(axis=1)
     assert (errors[:, [0, 1, 3]] < 2e-3).all()
     np.testing.assert_allclose(errors[:, 2], NOISE**2, rtol=0.25)
-    _, std = fitted.predict(fitted.elites[0], batch.obs, batch.action)
-    assert np.median(std[:, 2]) == pytest.approx(NOISE, rel=0.25)
-    assert (fitted.state()["bounds"]["max_log_variance"] != 0.5).all()
+    assert np.median(stds[0, :, 2]) == pytest.approx(NOISE, rel=0.25)
+    assert (fitted.predictor.state()["bounds"]["max_log_variance"] != 0.5).all()
 
 
 def test_it_learns_standardised_whole_states():
-    fitter, pool = make_fitter(normalize_targets=True, predict_delta=False, max_steps=800), linear_pool(2000)
-    assert fit(fitter, pool)["holdout_mse"] < 0.01
-    np.testing.assert_allclose(fitter.ensemble.targets.mean.numpy(), [0, 0, 5, 0.1], atol=0.1)
+    model, pool = new_model(normalize_targets=True, predict_delta=False, max_steps=800), linear_pool(2000)
+    assert fit(model, pool)["holdout_mse"] < 0.01
+    np.testing.assert_allclose(model.predictor.own.networks.targets.mean.numpy(), [0, 0, 5, 0.1], atol=0.1)
 
 
 def test_early_stopping_keeps_each_members_best_and_ranks_them():
     scripted = iter(
         [[9, 9, 9, 9], [5, 8.95, 9, 9], [5, 9, 9, 1], *[[4.99, 9, 9, 2]] * 6, [5, 9, 9, 1]]  # the last after restoring
     )
-    fitter, weights_at = make_fitter(), []
+    model, weights_at = new_model(), []
 
-    def score(held):
-        weights_at.append(fitter.ensemble.state()["network"]["kernel_0"])
+    def score(buffer, split):
+        weights_at.append(model.predictor.state()["network"]["kernel_0"])
         return np.array(next(scripted))[:, None].repeat(4, axis=1)
 
-    fitter._errors = score
-    metrics = fit(fitter, linear_pool(200))
+    model.predictor.own._errors = score
+    metrics = fit(model, linear_pool(200))
     assert (metrics["fit_epochs"], metrics["fit_steps"], metrics["holdout_mse"]) == (9, 27, 3)
-    assert fitter.ensemble.elites.tolist() == [3, 0]
+    assert model.elites.tolist() == [3, 0]
     for member, best_pass in enumerate([1, 0, 0, 2]):
         np.testing.assert_array_equal(weights_at[-1][member], weights_at[best_pass][member])
 
 
 def test_a_budget_ends_a_refit_and_adam_carries_over():
-    fitter = make_fitter(max_steps=21)
-    assert [fit(fitter, linear_pool(rows))["fit_steps"] for rows in (500, 9000)] == [21, 21]
-    assert fitter.state()["optimizer"]["iteration"] == 42
+    model = new_model(max_steps=21)
+    assert [fit(model, linear_pool(rows))["fit_steps"] for rows in (500, 9000)] == [21, 21]
+    assert model.predictor.state()["training"]["optimizer"]["iteration"] == 42
 
 
 @pytest.mark.parametrize(
@@ -138,50 +138,52 @@ def test_a_budget_ends_a_refit_and_adam_carries_over():
     [({"max_steps": 20}, 20), ({"max_steps": 20, "anneal_lr": True}, 10.5), ({"anneal_lr": True, "patience": 1}, None)],
 )
 def test_the_rate_falls_to_zero_over_each_refits_budget(settings, summed_shares):
-    fitter, pool = make_fitter(**settings), linear_pool(500)
-    bound = fitter.ensemble.bounds.high
-    trained = [*fitter.ensemble.network.variables, *fitter.ensemble.bounds.variables]
+    model, pool = new_model(**settings), linear_pool(500)
+    ensemble = model.predictor.own
+    bound = ensemble.networks.bounds.high
+    trained = [*ensemble.networks.network.variables, *ensemble.networks.bounds.variables]
     # Under a constant gradient, each of Adam's steps is as long as its rate.
-    fitter.loss = lambda inputs, targets: sum(tf.reduce_sum(each.value) * float(each is bound) for each in trained)
+    ensemble.loss = lambda inputs, targets: sum(tf.reduce_sum(each.value) * float(each is bound) for each in trained)
     for _ in range(2):
         before = bound.numpy()
-        steps = fit(fitter, pool)["fit_steps"]
+        steps = fit(model, pool)["fit_steps"]
         np.testing.assert_allclose(before - bound.numpy(), 3e-3 * (summed_shares or steps), rtol=1e-3)
 
 
 def test_a_time_limit_ends_a_refit():
-    assert fit(make_fitter(max_seconds=1e-6), linear_pool(9000))["fit_steps"] == 16
+    assert fit(new_model(max_seconds=1e-6), linear_pool(9000))["fit_steps"] == 16
 
 
 @pytest.mark.parametrize("jitter", [0, 1e-8])
 def test_an_input_that_starts_to_move_stays_tame(jitter):
-    ensemble, rng = Ensemble(EnsembleShape(3, 1, 2, 8, 1)), np.random.default_rng(0)
+    ensemble, rng = Members(EnsembleShape(3, 1, 2, 8, 1)), np.random.default_rng(0)
     ensemble.inputs.fit(rng.normal(0, jitter, (100, 4)).astype("f"))
     assert abs(ensemble.inputs(tf.fill((1, 4), 500.0)).numpy()).max() <= 30
 
 
 def test_a_step_samples_one_elite_per_row(fitted):
     batch = LAYOUT.split(linear_pool(3000, seed=2).rows())
-    model = ModelEnv(fitted, lambda obs, action, next_obs: next_obs[:, 0] > 0)
+    model = RuledModel(fitted, Rules(lambda obs, action, next_obs: next_obs[:, 0] > 0, None))
     step = model.step(batch.obs, batch.action, np.random.default_rng(0))
-    assert set(step.member) == set(fitted.elites)
-    assert (step.member == fitted.elites[0]).mean() == pytest.approx(0.5, abs=0.03)
-    means = fitted.means(np.arange(4), batch.obs, batch.action)
-    np.testing.assert_allclose(step.mean, means[step.member, np.arange(3000)], atol=1e-5)
-    z = (np.column_stack([step.reward, step.next_obs]) - step.mean) / step.std
+    assert set(step.sample.member) == set(fitted.elites)
+    assert (step.sample.member == fitted.elites[0]).mean() == pytest.approx(0.5, abs=0.03)
+    means = fitted.gaussians(np.arange(4), batch.obs, batch.action)[0]
+    np.testing.assert_allclose(step.sample.mean, means[step.sample.member, np.arange(3000)], atol=1e-5)
+    z = (np.column_stack([step.reward, step.next_obs]) - step.sample.mean) / step.sample.std
     np.testing.assert_allclose([z.mean(0), z.std(0)], [[0] * 4, [1] * 4], atol=0.06)
     np.testing.assert_array_equal(step.terminal, step.next_obs[:, 0] > 0)
 
     exact = model.step(batch.obs, batch.action, np.random.default_rng(0), deterministic=True, disagreement=True)
-    np.testing.assert_allclose(exact.next_obs, step.mean[:, 1:], atol=1e-5)
-    np.testing.assert_allclose(exact.disagreement, means[fitted.elites].std(0), atol=1e-6)
+    np.testing.assert_allclose(exact.next_obs, step.sample.mean[:, 1:], atol=1e-5)
+    np.testing.assert_allclose(exact.sample.disagreement, means[fitted.elites].std(0), atol=1e-6)
 
 
 def test_an_ensemble_is_rebuilt_from_its_state(fitted):
     obs, action = np.ones((2, 3), "f"), np.ones((2, 1), "f")
+    rebuilt, state = new_model(hidden_dim=2, num_networks=3), fitted.fitted()
+    rebuilt.load(state["weights"], state["calibration"])
     first, second = (
-        ModelEnv(each, never).step(obs, action, np.random.default_rng(0))._asdict()
-        for each in (fitted, Ensemble.from_state(fitted.state()))
+        each.sample(obs, action, np.random.default_rng(0), False, True)._asdict() for each in (fitted, rebuilt)
     )
     assert_same_arrays(first, second)
 
@@ -194,7 +196,7 @@ class Countdown:
 
     def step(self, obs, action, rng, **options):
         next_obs = np.where(obs == 7, np.nan, obs - 1)
-        return ModelStep(next_obs, obs[:, 0], next_obs[:, 0] == 0, None, None, None, None)
+        return ModelStep(next_obs, obs[:, 0], next_obs[:, 0] == 0, Sample(None))
 
 
 def test_a_terminal_row_is_stored_but_not_continued_and_nan_is_dropped():
@@ -210,12 +212,14 @@ def test_mopo_takes_the_largest_spread_of_any_member_off_each_reward(fitted):
     starts, rows = LAYOUT.split(linear_pool(300).rows()).obs, []
     for penalty in (0, 2):
         pool, config = ReplayBuffer(LAYOUT, 300), RolloutConfig(penalty=penalty, uniform_actions=True)
-        counts = Rollouts(ModelEnv(fitted, never), pool, config).roll_out(None, starts, 1, np.random.default_rng(0))
+        counts = Rollouts(RuledModel(fitted, Rules(never, None)), pool, config).roll_out(
+            None, starts, 1, np.random.default_rng(0)
+        )
         rows.append(LAYOUT.split(pool.rows()))
     plain, penalised = rows
     assert plain.action.std() == pytest.approx(3**-0.5, abs=0.05)
 
-    state, inputs = fitted.state(), np.hstack([starts, plain.action])
+    state, inputs = fitted.predictor.state(), np.hstack([starts, plain.action])
     raw = mlp(state["network"], (inputs - state["inputs"]["mean"]) / state["inputs"]["std"], swish)[..., 4:]
     low, high = state["bounds"]["min_log_variance"], state["bounds"]["max_log_variance"]
     variances = np.exp(low + np.logaddexp(0, high - np.logaddexp(0, high - raw) - low))

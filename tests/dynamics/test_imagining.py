@@ -1,13 +1,17 @@
-"""A model's rollouts and vector environment, which run on a NumPy copy of it."""
+"""A model's rollouts and vector environment."""
 
 import numpy as np
 import pytest
-from mbpo_tf.dynamics.numpy_model import NumpyEnsemble
 
 import mbpo_tf
-from mbpo_tf.dynamics.ensemble import Ensemble
-from mbpo_tf.dynamics.io.files import ACTIVATIONS, EnsembleShape, read_model
-from mbpo_tf.nn.backend import compiling
+from helpers import unit_spaces
+from mbpo_tf.config.model_sections import ModelConfig
+from mbpo_tf.dynamics import predictor
+from mbpo_tf.dynamics.io.files import EnsembleShape, read_model
+from mbpo_tf.dynamics.io.forward import ACTIVATIONS
+from mbpo_tf.dynamics.making import make_model
+from mbpo_tf.dynamics.members import Members
+from mbpo_tf.nn.backend import keras
 
 
 @pytest.fixture(scope="module")
@@ -15,7 +19,6 @@ def line(line_model):
     return mbpo_tf.load_dynamics(line_model)
 
 
-@pytest.mark.parametrize("disagreement", [False, True])
 @pytest.mark.parametrize(
     "options",
     [
@@ -25,21 +28,23 @@ def line(line_model):
         {"history": 2},
     ],
 )
-def test_the_numpy_copy_draws_as_the_ensemble_does(options, disagreement):
-    with compiling(False):
-        ensemble = Ensemble(EnsembleShape(8, 2, members=3, hidden_dim=4, hidden_layers=2, **options))
-    ensemble.elites = np.array([2, 0])
-    ensemble.calibration.error.assign(np.full(ensemble.target_count, 0.3))
-    ensemble.calibration.inflation.assign(np.full(ensemble.target_count, 2.0))
-    head = ensemble.calibration.head.network.kernels[-1]
-    head.assign(np.random.default_rng(2).normal(0, 0.1, head.shape))
-    obs, action = np.hsplit(np.random.default_rng(0).normal(size=(300, 10)).astype(np.float32), [8])
-    ours, theirs = (
-        each.sample(obs, action, np.random.default_rng(1), False, disagreement)
-        for each in (NumpyEnsemble(ensemble.state()), ensemble)
-    )
-    for first, second in zip(ours[: 4 + disagreement], theirs, strict=False):
-        np.testing.assert_allclose(first, second, atol=1e-4)
+def test_numpy_and_tensorflow_predict_alike(options, monkeypatch):
+    spaces = unit_spaces(3, 2).with_history(2) if "history" in options else unit_spaces(8, 2)
+    model, rng = make_model(spaces, ModelConfig(hidden_dim=1)), np.random.default_rng(0)
+    members, calibration = Members(EnsembleShape(8, 2, 3, 4, 2, **options)).state(), model.fitted()["calibration"]
+    calibration["noise"] = {
+        "error": np.full(model.target_count, 0.3, "f"),
+        "inflation": np.full(model.target_count, 2, "f"),
+    }
+    calibration["head"]["kernel_2"] += rng.normal(0, 0.1, calibration["head"]["kernel_2"].shape)
+    model.load(members | {"elites": np.array([2, 0])}, calibration)
+    obs, action = np.hsplit(rng.normal(size=(300, 10)).astype(np.float32), [8])
+    in_numpy = model.gaussians([2, 0], obs, action)
+    tensors = [keras.ops.convert_to_tensor(each) for each in (obs, action)]
+    in_updates = model._calibrated(keras.ops, *tensors, *model.predictor.tf_predict(*tensors, only_elites=True))
+    np.testing.assert_allclose(in_updates, in_numpy, atol=1e-4)
+    monkeypatch.setattr(predictor, "COMPILED_ROWS", 300)
+    np.testing.assert_allclose(model.gaussians([2, 0], obs, action), in_numpy, atol=1e-4)
 
 
 def test_a_rollout_follows_sequences_or_a_policy(line):
@@ -100,4 +105,4 @@ def test_a_model_of_bare_arrays_starts_and_ends_its_episodes_as_they_do():
 def test_the_file_has_its_transitions_and_its_held_out_error(line_model):
     saved = read_model(line_model)
     assert len(saved.sample) == 1000
-    assert 0 < saved.ensemble["held_out"]["error"].max() < 1e-3
+    assert 0 < saved.calibration["held_out"]["error"].max() < 1e-3

@@ -14,7 +14,7 @@ from scipy.io import savemat
 import mbpo_tf
 from helpers import mlp, swish, tiny_config
 from mbpo_tf.core.transitions import Batch
-from mbpo_tf.dynamics.io.files import ACTIVATIONS
+from mbpo_tf.dynamics.io.forward import ACTIVATIONS
 from mbpo_tf.dynamics.io.importing import check_against
 from mbpo_tf.dynamics.io.sources import find_model, read_any_model
 from mbpo_tf.wiring.plan import OwnParts, make_plan
@@ -77,7 +77,7 @@ def test_a_folder_gives_its_highest_number_and_training_ranks_the_members():
     Path("BNN_notes.txt").touch()
     assert (find_model(".").name, find_model(".:0").name) == ("BNN_1000.mat", "BNN_0.mat")
     config = tiny_config("InvertedPendulum-v4", {"log.q_bias_every": None}, load_model=".", steps=201, utd=0.1)
-    assert len(read_any_model(mbpo_tf.train(config)).ensemble["elites"]) == 2
+    assert len(read_any_model(mbpo_tf.train(config)).weights["elites"]) == 2
 
 
 def mopo_file():
@@ -151,7 +151,7 @@ def test_an_import_keeps_its_action_units_when_it_is_saved_or_trained_from(first
     imported, line = mbpo_tf.load_dynamics(".", first), "toy_tasks:Line-v0"
     imported.save("again.npz")
     for overrides, own in (({"model.load": "again.npz"}, OwnParts()), ({}, OwnParts(dynamics=imported))):
-        inputs = make_plan(tiny_config(line, overrides), own=own).pretrained.ensemble["inputs"]
+        inputs = make_plan(tiny_config(line, overrides), own=own).pretrained.weights["inputs"]
         np.testing.assert_allclose(
             [inputs["mean"][1], inputs["std"][1]], [(model[0][0, 1] - 1) / 2, model[1][0, 1] / 2]
         )
@@ -304,12 +304,12 @@ def test_models_without_a_reward_or_a_variance_are_named_as_such():
 def test_a_model_without_a_normaliser():
     write_mbrl_lib(random_model(3, 1))
     write_config(normalize=False)
-    assert (read_any_model(".").ensemble["inputs"]["std"] == 1).all()
+    assert (read_any_model(".").weights["inputs"]["std"] == 1).all()
     Path(".hydra/config.yaml").write_text("cut: [")
     Path("env_stats.pickle").unlink()
     with pytest.raises(mbpo_tf.InputError, match="normalize=False"):
         read_any_model(".")
-    assert (read_any_model(".", normalize=False).ensemble["inputs"]["mean"] == 0).all()
+    assert (read_any_model(".", normalize=False).weights["inputs"]["mean"] == 0).all()
 
 
 @pytest.mark.parametrize(("name", "activation"), [("swish", swish), ("tanh", np.tanh)])
@@ -327,7 +327,7 @@ def test_the_replay_buffer_settles_what_is_not_known(name, activation, predict_d
 def test_data_that_no_reading_fits_and_a_cut_buffer_are_reported(warnings):
     write_mbrl_lib(random_model(3, 1))
     Path("replay_buffer.npz").write_bytes(b"PK\x03\x04")
-    ensemble = read_any_model(".").ensemble
+    ensemble = read_any_model(".").weights
     assert "not checked against" in warnings()
     check_against(ensemble, Batch(**transitions(random_model(3, 1), relu, True), terminal=None, timeout=None))
     assert "worse than a constant" in warnings()
@@ -369,21 +369,21 @@ def test_elites_as_the_trainer_sets_them_under_either_numpy(elites, core):
     with zipfile.ZipFile("model.pth", "w") as archive:
         for name, content in members.items():
             archive.writestr(name, content.replace(b"numpy._core", core))
-    assert read_any_model(".").ensemble["elites"].tolist() == [2, 0]
+    assert read_any_model(".").weights["elites"].tolist() == [2, 0]
 
 
 def test_the_early_layout_and_a_basic_ensemble_read_like_the_usual_one():
     model = random_model(3, 1)
     write_mbrl_lib(model, [1, 2])
-    usual, arrays = read_any_model(".").ensemble, state_dict(model)
+    usual, arrays = read_any_model(".").weights, state_dict(model)
     members = {
         f"members.{i}.{name}": a[i : i + 1] if "." in name else a for i in range(E) for name, a in arrays.items()
     }
     write_mbrl_lib(model, saved=members)
-    np.testing.assert_equal(read_any_model(".").ensemble, usual | {"elites": np.arange(E)})
+    np.testing.assert_equal(read_any_model(".").weights, usual | {"elites": np.arange(E)})
     write_mbrl_lib(model, saved={f"model.{name}": array for name, array in arrays.items()})
     Path("elite_models.pkl").write_bytes(pickle.dumps(list(np.array([1, 2]))))
-    np.testing.assert_equal(read_any_model(".").ensemble, usual)
+    np.testing.assert_equal(read_any_model(".").weights, usual)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])

@@ -11,13 +11,14 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import mbpo_tf
-from helpers import assert_same_arrays, assert_same_run, mlp, swish, tiny_config
+from helpers import assert_same_arrays, assert_same_run, mlp, swish, tiny_config, unit_spaces
 from mbpo_tf.core.storage import named_arrays
 from mbpo_tf.core.transitions import Batch
 from mbpo_tf.dynamics.assessment import assess
 from mbpo_tf.dynamics.ensemble import Ensemble
 from mbpo_tf.dynamics.io.files import MODEL_FILE, read_model
 from mbpo_tf.dynamics.io.sources import find_model
+from mbpo_tf.dynamics.model import Model
 from mbpo_tf.envs.making import make_env
 
 RNG = np.random.default_rng(0)
@@ -30,7 +31,7 @@ def dynamics(hopper_run):
 
 
 def test_predictions_are_those_of_the_saved_weights(hopper_run, dynamics):
-    saved = read_model(hopper_run.path / "model.npz").ensemble
+    saved = read_model(hopper_run.path / "model.npz").weights
     outputs = mlp(saved["network"], (np.hstack([OBS, ACT]) - saved["inputs"]["mean"]) / saved["inputs"]["std"], swish)
     members = dynamics.predict_members(OBS, ACT)
     np.testing.assert_allclose(members.next_obs, OBS + outputs[..., 1:12], atol=1e-4)
@@ -65,12 +66,12 @@ def test_a_run_stands_for_its_latest_model_and_a_number_for_that_one(hopper_run)
 
 
 def test_refreshing_the_normaliser_moves_no_prediction(hopper_run):
-    ensemble = Ensemble.from_state(read_model(hopper_run.path / "model.npz").ensemble)
-    before, old_mean = ensemble.predict(0, OBS, ACT), ensemble.inputs.mean.numpy()
+    networks, inputs = mbpo_tf.load_dynamics(hopper_run).model.networks, np.hstack([OBS, ACT], dtype=np.float32)
+    before, old_mean = networks.gaussian(inputs), networks.inputs.mean.numpy()
     shifted = RNG.normal(3, 10, (100, 14)).astype(np.float32) * [*[1] * 12, 0, 1e-6]
-    ensemble.refit_inputs_in_place(shifted)
-    assert abs(ensemble.inputs.mean.numpy() - old_mean).max() > 2
-    np.testing.assert_allclose(ensemble.predict(0, OBS, ACT), before, atol=2e-4)
+    networks.refit_inputs_in_place(shifted)
+    assert abs(networks.inputs.mean.numpy() - old_mean).max() > 2
+    np.testing.assert_allclose(networks.gaussian(inputs), before, atol=2e-4)
 
 
 def test_training_goes_on_from_a_loaded_model_and_resumes_without_the_file(hopper_run, caplog):
@@ -80,7 +81,7 @@ def test_training_goes_on_from_a_loaded_model_and_resumes_without_the_file(hoppe
     whole = mbpo_tf.train(tiny_config("Hopper-v5", overrides, steps=300, **settings))
     assert "The model is of Hopper-v4, not Hopper-v5" in caplog.text
     assert whole.metrics[0]["model/holdout_mse"] < 2 * hopper_run.metrics[-1]["model/holdout_mse"]
-    loaded, trained = (read_model(path).ensemble for path in (Path("mine.npz"), whole.path / "model.npz"))
+    loaded, trained = (read_model(path).weights for path in (Path("mine.npz"), whole.path / "model.npz"))
     assert 0 < abs(trained["network"]["kernel_1"] - loaded["network"]["kernel_1"]).max() < 1e-3
     assert read_model(whole.path / "model.npz").env_steps == 400 + 300
 
@@ -95,7 +96,7 @@ def test_a_frozen_model_stays_as_it_is(mbpo, hopper_run):
     assert status == 0
     assert "3 members of 4×32, frozen" in stdout
     loaded, kept = (
-        read_model(path).ensemble for path in (hopper_run.path / "models/model_0.npz", Path("run/model.npz"))
+        read_model(path).weights for path in (hopper_run.path / "models/model_0.npz", Path("run/model.npz"))
     )
     assert_same_arrays(dict(named_arrays(loaded)), dict(named_arrays(kept)))
     assert json.loads(Path("run/metrics.jsonl").read_text())["pool/model_rows"] == 1000
@@ -119,7 +120,7 @@ def test_a_model_that_cannot_be_used_is_refused(mbpo, hopper_run, arguments, mes
     source = hopper_run.path / "model.npz"
     Path("cut.npz").write_bytes(source.read_bytes()[:5000])
     state = MODEL_FILE.read(source)
-    state["ensemble"]["network"]["bias_1"] = np.zeros(3)
+    state["weights"]["network"]["bias_1"] = np.zeros(3)
     MODEL_FILE.write(Path("bent.npz"), state)
     state = MODEL_FILE.read(source)
     state["task"]["spaces"]["action_high"] *= 2
@@ -147,28 +148,48 @@ def test_fit_model_beats_the_runs_own_and_eval_model_shows_it(mbpo, hopper_run):
     assert {"errors.png", "trajectory_0.png"} <= {path.name for path in Path("new").iterdir()}
 
 
-def test_a_refitted_model_counts_the_real_steps_of_the_one_it_began_from(mbpo, hopper_run):
-    assert mbpo(f"fit-model {hopper_run.path} --out new.npz model.load={hopper_run.path} model.max_steps=1")[0] == 0
-    assert read_model(Path("new.npz")).env_steps == 2 * read_model(hopper_run.path / "model.npz").env_steps
+@pytest.mark.parametrize("sample_size", [4000, 50])
+@pytest.mark.parametrize("known", [slice(300), slice(300, None), slice(None)])
+def test_a_refit_holds_out_nothing_that_the_loaded_model_knows(known, sample_size, monkeypatch, caplog):
+    monkeypatch.setattr("mbpo_tf.dynamics.io.files.SAMPLE_SIZE", sample_size)
+    number = np.arange(600.0)[:, None]
+    data = {"observations": number, "actions": np.sin(number), "next_observations": number + 1}
+    data |= {"rewards": np.ones(600), "terminals": np.zeros(600)}
+    settings = {"preset": "debug", "jit": False, "model.max_steps": 1}
+    mbpo_tf.fit_dynamics({key: each[known] for key, each in data.items()}, overrides=settings).save("old.npz")
+
+    held, errors = set(), Ensemble._errors
+
+    def noted(self, buffer, split):
+        held.update(buffer.take(np.concatenate(split.holdouts))[:, 0] if self.is_pretrained else ())
+        return errors(self, buffer, split)
+
+    monkeypatch.setattr(Ensemble, "_errors", noted)
+    refitted = mbpo_tf.fit_dynamics(data, overrides=settings | {"model.load": "old.npz"})
+    assert not held & set(number[known, 0])
+    assert ("starts afresh" in caplog.text) == (not held) == (known == slice(None))
+    assert refitted.saved().env_steps == pytest.approx(600, abs=0 if sample_size > 600 else 12)  # each counts once
 
 
 class Drifting:
     """Predicts that x stays, with std 2, where it really moves by N(0, 1); and the constant reward exactly."""
 
-    elites, target_count = np.array([0]), 2
+    def fit(self, data):
+        pass
 
-    def predict(self, member, obs, action):
-        return np.column_stack([np.ones(len(obs)), obs]), np.full((len(obs), 2), 2.0)
-
-    def means(self, members, obs, action):
-        return self.predict(0, obs, action)[0][None]
+    def predict(self, obs, act):
+        return obs, np.ones(len(obs)), np.full((len(obs), 2), 2.0)
 
 
 def test_the_assessment_of_a_model_whose_errors_are_known():
     x = np.random.default_rng(0).normal(size=(1000, 10)).cumsum(axis=1)
     obs, next_obs = x[:, :-1].reshape(-1, 1), x[:, 1:].reshape(-1, 1)
     timeout = np.tile(np.arange(9) == 8, 1000)
-    scores = assess(Drifting(), Batch(obs, 0 * obs, np.ones(9000), next_obs, 0 * timeout, timeout), horizon=20)
+    scores = assess(
+        Model(Drifting(), unit_spaces(1, 1)),
+        Batch(obs, 0 * obs, np.ones(9000), next_obs, 0 * timeout, timeout),
+        horizon=20,
+    )
     reward, position = scores["targets"]
     assert (reward["rmse"], reward["relative_rmse"]) == (0, None)
     assert [position[key] for key in ("rmse", "relative_rmse", "spread")] == pytest.approx([1, 1, 2], abs=0.03)
@@ -182,7 +203,7 @@ def test_the_assessment_of_a_model_whose_errors_are_known():
 def test_a_model_takes_the_full_observation_and_actions_in_the_tasks_units():
     run = mbpo_tf.train(tiny_config("Humanoid-v5", {"log.q_bias_every": None}, steps=201, utd=0.1))
     env = gym.wrappers.RecordEpisodeStatistics(make_env("Humanoid-v5", {}))
-    obs, saved = env.reset(seed=0)[0], read_model(run.path / "model.npz").ensemble
+    obs, saved = env.reset(seed=0)[0], read_model(run.path / "model.npz").weights
     inputs = (np.concatenate([obs[:45], np.ones(17)]) - saved["inputs"]["mean"]) / saved["inputs"]["std"]
     expected = obs[:45] + mlp(saved["network"], inputs[None], swish)[saved["elites"], 0, 1:46].mean(0)
     np.testing.assert_allclose(mbpo_tf.load_dynamics(run, env).predict(obs, np.full(17, 0.4))[0], expected, atol=1e-4)

@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from mbpo_tf.dynamics.fitting import EnsembleTrainer
 
 import mbpo_tf
 from helpers import assert_same_run, tiny_config
 from mbpo_tf.core.errors import NonFiniteError, TrainingError
+from mbpo_tf.dynamics.model import Model
 
-SETTINGS = {"warmup_steps": 40, "epoch_length": 25, "model.train_freq": 20, "model.overlap": True}
+SETTINGS = {"warmup_steps": 40, "epoch_length": 25, "model.train_freq": 20, "model.overlap": True, "utd": 1}
 
 
 def train(out, threads, steps=120, callbacks=()):
@@ -21,13 +21,13 @@ def train(out, threads, steps=120, callbacks=()):
 
 @pytest.fixture
 def fitting_threads(monkeypatch):
-    names, advance = set(), EnsembleTrainer.advance
+    names, advance = set(), Model.advance
 
     def recorded(self, buffer):
         names.add(threading.current_thread().name)
         return advance(self, buffer)
 
-    monkeypatch.setattr(EnsembleTrainer, "advance", recorded)
+    monkeypatch.setattr(Model, "advance", recorded)
     return names
 
 
@@ -53,7 +53,7 @@ def test_a_fault_on_the_other_thread_stops_the_run(monkeypatch):
             raise NonFiniteError("model/loss")
         return advance(self, buffer)
 
-    advance = EnsembleTrainer.advance
-    monkeypatch.setattr(EnsembleTrainer, "advance", diverge)
+    advance = Model.advance
+    monkeypatch.setattr(Model, "advance", diverge)
     with pytest.raises(TrainingError, match="model/loss"):
         train("run", threads=2)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from mbpo_tf.dynamics.model_env import ModelStep
 
 import mbpo_tf
 from helpers import WithoutUpdates, tiny_config
@@ -10,6 +9,8 @@ from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import RolloutConfig
 from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.dynamics import refits
+from mbpo_tf.dynamics.model import Sample
+from mbpo_tf.dynamics.ruled_model import ModelStep
 from mbpo_tf.rollouts import Rollouts
 
 
@@ -65,7 +66,7 @@ class Outward:
 
     def step(self, obs, action, rng, deterministic, disagreement):
         spread = np.hstack([1000 * obs, obs]) if disagreement else None
-        return ModelStep(obs + 1, obs[:, 0], np.zeros(len(obs), bool), None, None, None, spread)
+        return ModelStep(obs + 1, obs[:, 0], np.zeros(len(obs), bool), Sample(None, disagreement=spread))
 
 
 @pytest.mark.parametrize(("factor", "farthest", "disputed"), [(None, 109, 0), (1, 95, 14), (1.1, 104, 5)])

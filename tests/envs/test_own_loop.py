@@ -1,5 +1,7 @@
 """A learner in a user's own loop stores only the steps that really happened."""
 
+from contextlib import nullcontext
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -86,9 +88,25 @@ def test_a_vector_environment_gives_every_step_and_no_reset(mode, reward, bonus)
 
 
 @pytest.mark.parametrize("reward", [1, 0])
-def test_a_reset_in_place_of_the_final_observation_is_refused(reward):
-    with pytest.raises(mbpo_tf.InputError, match="final_obs"):
-        drive_copies(new_learner(), AutoresetMode.SAME_STEP, 6, reward, reads_final=False)
+@pytest.mark.parametrize("in_background", [False, True])
+def test_a_reset_in_place_of_the_final_observation_is_refused_and_taken_back(reward, in_background):
+    learner = new_learner()
+    with (
+        pytest.raises(mbpo_tf.InputError, match="final_obs"),
+        learner.in_background() if in_background else nullcontext(),
+    ):
+        drive_copies(learner, AutoresetMode.SAME_STEP, 6, reward, reads_final=False)
+    assert_counted(learner, [0, 0, 1, 1, 2, 2, 3, 3])
+
+
+def test_a_false_ending_is_taken_back_from_between_other_steps():
+    learner = new_learner()
+    for count in range(5):
+        learner.observe([count], [0], 1, [(count + 1) % 5], False, count == 4, copy=1)
+        learner.observe([count + 10], [0], 1, [count + 11], False, False, copy=0)
+    with pytest.raises(mbpo_tf.InputError, match="taken back"):
+        learner.observe([0], [0], 1, [1], False, False, copy=1)
+    assert_counted(learner, [0, 10, 1, 11, 2, 12, 3, 13, 14])
 
 
 def test_a_task_that_goes_on_without_a_reset_loses_no_step():

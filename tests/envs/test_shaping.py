@@ -15,16 +15,16 @@ from hypothesis import strategies as st
 
 import mbpo_tf
 import toy_tasks
-from helpers import WithoutUpdates, tiny_config
+from helpers import WithoutUpdates, tiny_config, unit_spaces
+from mbpo_tf.config.model_sections import ModelConfig
 from mbpo_tf.config.schema import EnvConfig
 from mbpo_tf.core.transitions import Layout
-from mbpo_tf.dynamics.ensemble import Ensemble
-from mbpo_tf.dynamics.io.files import EnsembleShape
+from mbpo_tf.dynamics.making import make_model
 from mbpo_tf.envs.collector import collect
 from mbpo_tf.envs.history import History, stack_transitions
 from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.nn.backend import compiling, tf
+from mbpo_tf.nn.backend import tf
 
 LINE = "toy_tasks:Line-v0"
 WARM_UP_ONLY = {"algo": "sac", "steps": 30, "eval.episodes": 1, "log.q_bias_every": None}
@@ -95,12 +95,11 @@ def test_the_history_holds_differences_and_actions():
 
 
 def test_the_model_predicts_the_newest_observation_and_shifts_the_rest():
-    with compiling(False):
-        ensemble = Ensemble(EnsembleShape(8, 1, 2, 4, 1, history=3))
-    ensemble.calibration.see_range(np.float32([[0] * 3, [0.1] * 3]), only_widen=False)
+    model = make_model(unit_spaces(2, 1).with_history(3), ModelConfig(hidden_dim=4))
+    model.load(None, {"outcomes": {"low": np.zeros(3, "f"), "high": np.full(3, 0.1, "f")}})
     obs, action = np.float32([[1, 2, 3, 4, 0.5, 5, 6, -0.5]] * 2), np.float32([[0.25]] * 2)
-    drawn = ensemble.sample(obs, action, np.random.default_rng(0), False, True).outcome[:, 1:]
-    traced = ensemble.tf_sample(tf.constant(obs), tf.constant(action), tf.ones((2, 9)))[0].numpy()
+    drawn = model.sample(obs, action, np.random.default_rng(0), False, True).outcome[:, 1:]
+    traced = model.tf_sample(tf.constant(obs), tf.constant(action), tf.ones((2, 9)))[0].numpy()
     for next_obs in (drawn, traced):
         np.testing.assert_allclose(next_obs[:, 2:4], next_obs[:, :2] - [1, 2], rtol=1e-6)
         assert next_obs[:, 4:].tolist() == [[0.25, 3, 4, 0.5]] * 2

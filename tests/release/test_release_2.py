@@ -96,7 +96,7 @@ def test_a_model_predicts_the_same(run):
 def test_a_model_steps_and_ends_episodes_the_same(run, steps):
     ours, stored = imagined_steps(run, deterministic=steps == "mean_steps"), numbers_of(run)[0][steps]
     # That release clipped a reward's noise, which moved its mean.
-    limits = read_model(Path(run, "model.npz")).ensemble["calibration"]
+    limits = read_model(Path(run, "model.npz")).calibration["outcomes"]
     ours[:, -2] = ours[:, -2].clip(limits["low"][0], limits["high"][0])
     assert_close(ours, stored)
 

@@ -117,7 +117,7 @@ def test_a_dataset_reads_the_same(name, source, numbers):
     assert len(data) == len(data.rewards)
 
 
-def test_fast_resumes_from_inside_an_epoch(caplog):
+def test_fast_resumes_from_inside_an_epoch(caplog, xla):
     heard = []
     run = mbpo_tf.resume(path="fast", callbacks=[heard.append], max_time=3600)
     assert_goes_on_from_the_release(run, "fast", unchanged_rows=2)
@@ -141,7 +141,7 @@ def test_paper_resumes_from_inside_a_refit_with_its_learned_termination(mbpo):
     assert (run / "checkpoint/state.npz").read_bytes() == checkpoint
 
 
-def test_cql_resumes_without_the_original_dataset():
+def test_cql_resumes_without_the_original_dataset(xla):
     Path("hopper.h5").unlink()
     assert_ends_as_released(mbpo_tf.resume("cql", offline_updates=30), "cql")
 

@@ -16,6 +16,7 @@ from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.callbacks.stopping import StopRequest
 from mbpo_tf.core.transitions import Layout
 from mbpo_tf.learner import Learner
+from mbpo_tf.nn import small_network
 from mbpo_tf.runs import checkpoints
 from mbpo_tf.runs.checkpoints import Checkpoints
 from mbpo_tf.runs.folder import RunFolder
@@ -54,10 +55,13 @@ SETTINGS = {
 def finish():
     """A function that takes a folder's run to its end, always on the same compiled learner."""
     learner = Learner.from_plan(make_plan(tiny_config("Hopper-v4", SETTINGS)))
-    beginning = learner.state()
+    predictor = learner.model.newest.model.predictor
+    assert predictor.own.optimizer
+    beginning, unfitted = learner.state(), predictor.state()  # a checkpoint has no model before its first fit
 
     def finish(path, at_each_pause=lambda trainer, phase: None):
         learner.restore(beginning)
+        predictor.own.restore(unfitted)
         for buffer in (learner.replay_buffer, learner.model_pool):
             buffer.__init__(buffer.layout, len(buffer._ring))
         folder = RunFolder(path)
@@ -69,6 +73,7 @@ def finish():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(rollouts, "TRANSITIONS_PER_SLICE", 30)
         patch.setattr(checkpoints, "SEGMENT_BYTES", 4000)
+        patch.setattr(small_network, "STEPS_PER_FIT", 4)
         yield finish
 
 

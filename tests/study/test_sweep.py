@@ -15,7 +15,6 @@ import pytest
 import submitit
 
 import fake_slurm
-import mbpo_tf.nn.backend  # noqa: F401  (so that conftest gives this process's run one thread)
 from helpers import ENVIRONMENT, ROOT, SCRIPTS, TESTS, assert_same_run, finish, logged_rows, start, wait_until
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.study.grid import grid_points
@@ -341,7 +340,7 @@ def test_submitits_local_executor_runs_the_same_jobs(mbpo):
     assert record()["status"] == "finished"
 
 
-def test_a_users_agent_really_trained_and_requeued_with_wandb_equals_a_plain_run(slurm, monkeypatch, mbpo):
+def test_a_users_agent_really_trained_and_requeued_with_wandb_equals_a_plain_run(slurm, monkeypatch, mbpo, xla):
     monkeypatch.setenv("PYTHONPATH", ENVIRONMENT["PYTHONPATH"])
     shutil.copy(ROOT / "examples/td3.py", "my_agent.py")
     # This task crawls from step 350 for as long as `hold` exists, so that the signal lands mid-run for certain.

@@ -66,7 +66,7 @@ class SavedModel(NamedTuple):
     """Some of the transitions that it was fitted on, oldest first, as a replay buffer holds them. Not in format 1."""
     calibration: State | None = None
     own: State | None = None
-    """The `cls` and `kwargs` of a user's model."""
+    """Of a user's model: the `cls`, `kwargs`, `seed` and `sizes` that made it, and a `probe` of its predictions."""
     masks: State | None = None
     """The network that says which actions a state allows, if the task has masks."""
     maker: Any = None
@@ -105,6 +105,8 @@ def read_model(path: Path) -> SavedModel:
         model = SavedModel(**state)
         if not model.own:
             check_ensemble(model.weights)
+        elif not (model.task and model.own.keys() == {"cls", "kwargs", "seed", "sizes", "probe"}):
+            raise ValueError("it does not say how its model was made")
         _check_calibration(model.calibration or {}, model.shape)
         sample, width = model.sample, Layout(model.shape.obs_dim, model.shape.act_dim).width
         if sample is not None and not (sample.shape[1:] == (width,) and len(sample) and np.isfinite(sample).all()):

@@ -78,7 +78,7 @@ def assemble(
 
 def in_units_of(model: SavedModel, spaces: Spaces | None) -> SavedModel:
     """A model that was imported or fitted without its task, made to take this task's actions scaled to [−1, 1]."""
-    if spaces is None or model.own or model.shape.act_dim != spaces.act_dim:
+    if spaces is None or model.shape.act_dim != spaces.act_dim:
         return model
     bounds = {"low": spaces.action_low.ravel(), "high": spaces.action_high.ravel()}
     if not model.task:
@@ -110,7 +110,8 @@ def _rescaled(model: SavedModel, was: State, bounds: State) -> SavedModel:
         return state | {"inputs": {"mean": converted(state["inputs"]["mean"]), "std": std}}
 
     sample = None if model.sample is None else converted(model.sample)
-    return model._replace(weights=with_inputs(model.weights), calibration=with_inputs(model.calibration), sample=sample)
+    weights = model.weights if model.own else with_inputs(model.weights)  # a user's model takes the task's own units
+    return model._replace(weights=weights, calibration=with_inputs(model.calibration), sample=sample)
 
 
 def _centre_and_radius(bounds: State) -> tuple[np.ndarray, np.ndarray]:

@@ -49,13 +49,13 @@ class Pretrained:
         maker: Any = None,
         **choices: Any,
     ) -> None:
-        self.path, self._maker = find_model(source), maker
+        self.path = find_model(source)
         self._trust = with_named(trust, {"env.id": env})
         if env is not None and is_imported(self.path):  # an import depends on the action bounds
             task = _task_of(env)
-            self.saved = read_any_model(self.path, task.spaces, **choices)
+            self.saved = with_maker(read_any_model(self.path, task.spaces, **choices), self.path, (), maker)
         else:
-            self.saved = read_any_model(self.path, **choices)
+            self.saved = with_maker(read_any_model(self.path, **choices), self.path, self._trust, maker)
             own_env = self.saved.task and self.saved.task["env"]
             if env is None or (own_env and env == own_env["id"]):  # its own task, with the kwargs that it had
                 self.spaces = Spaces.from_state(self.saved.task["spaces"]) if self.saved.task else self._unit_spaces()
@@ -90,13 +90,11 @@ class Pretrained:
 
     @cached_property
     def model(self) -> "Model":
-        saved = with_maker(self.saved, self.path, self._trust, self._maker)
         from mbpo_tf.dynamics.making import make_model
 
-        return make_model(self.spaces, ModelConfig(), pretrained=saved)
+        return make_model(self.spaces, ModelConfig(), pretrained=self.saved)
 
     def dynamics(self) -> Dynamics:
-        self.saved = with_maker(self.saved, self.path, self._trust, self._maker)
         return Dynamics(self.model, self._with_rules, self._episodes, lambda: self.saved)
 
     @cached_property

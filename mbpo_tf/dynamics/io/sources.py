@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -89,13 +90,18 @@ def with_maker(model: SavedModel, source: object, trust: Iterable[str], given: A
     """A user's model with its class: the one that is given, or else the one that the file names, if that is trusted."""
     if given is not None and not model.own:
         raise InputError(f"{source} holds the built-in ensemble, and not a model of your own. Drop one of the two.")
-    if not model.own or model.maker is not None:
+    if not model.own or (given is None and model.maker is not None):
         return model
-    if given is None:
-        if "<" in model.own["cls"]:
-            raise InputError(f"{source} holds a {model.own['cls']}, which cannot be imported. Give its class too.")
-        check_trusted({"model": model.own}, source, trust)
-    return model._replace(maker=resolve(model.own["cls"], str(source)) if given is None else given)
+    if given is not None:  # the user answers for it, and may have changed it on purpose
+        return model._replace(maker=given, own=model.own | {"probe": None})
+    module, _, name = model.own["cls"].partition(":")
+    if "." in name or "<" in name or (module == "__main__" and not hasattr(sys.modules[module], name)):
+        raise InputError(
+            f"{source} holds a {name}, which was defined in a script, a class or a function, and cannot be imported. "
+            "Give it as model=, dynamics= or model.cls."
+        )
+    check_trusted({"model": {key: model.own[key] for key in ("cls", "kwargs")}}, source, trust)
+    return model._replace(maker=resolve(model.own["cls"], str(source)))
 
 
 def check_fit(model: SavedModel, task_name: str, spaces: Spaces) -> None:
