@@ -18,6 +18,7 @@ nav:
   - Tutorial: getting-started.md
   - How to:
       - own-environments.md
+      - spaces.md
       - real-machine.md
       - extending.md
       - runs.md

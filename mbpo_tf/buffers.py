@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from mbpo_tf.config.values import as_typed
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Batch, Layout, Transitions
 from mbpo_tf.envs.spaces import Spaces
+
+if TYPE_CHECKING:
+    from mbpo_tf.hindsight import Hindsight
 
 
 class ReplayBuffer:
@@ -125,11 +128,11 @@ class ReplayBuffer:
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return self.take(rng.integers(len(self), size=shape))
 
-    def sample_known(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        """Like `sample`, but a transition whose value would need its stand-in gives way to the one before it."""
+    def known_positions(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """Uniform draws, but a transition whose value would need its stand-in gives way to the one before it."""
         positions = rng.integers(len(self), size=shape)
         goes_on = self.layout.split(self.take(positions)).terminal == 0
-        return self.take(np.maximum(positions - (goes_on & np.isin(self.first + positions, self.lacking_next)), 0))
+        return np.maximum(positions - (goes_on & np.isin(self.first + positions, self.lacking_next)), 0)
 
 
 # So that a row whose error was once 0 can still be drawn.
@@ -247,6 +250,7 @@ class BatchMix:
     batch_size: int
     priorities: Priorities | None = None
     extras: ExtrasTable | None = None
+    hindsight: "Hindsight | None" = None
 
     def sample(
         self, rng: np.random.Generator, shape: tuple[int, ...], real_ratio: float
@@ -258,7 +262,8 @@ class BatchMix:
             numbers, importance = self.priorities.draw(rng, (*shape, real_count))
         else:
             numbers = real.first + rng.integers(len(real), size=(*shape, real_count))
-        batches = real.take(numbers - real.first)
+        positions = numbers - real.first
+        batches = self.hindsight.take(real, positions, rng) if self.hindsight else real.take(positions)
         if self.model is not None and real_count < self.batch_size:
             imagined = self.model.sample(rng, (*shape, self.batch_size - real_count))
             batches = np.concatenate([batches, imagined], axis=-2)

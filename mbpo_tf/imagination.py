@@ -36,6 +36,7 @@ class Imagination:
         self._rounds, self._is_behind = 0, False
         # A user's code need not be safe on two threads.
         has_own_functions = config.env.objective or config.env.cost or ":" in config.env.reward + config.env.termination
+        has_own_functions = has_own_functions or bool(model.env.model.spaces.goal)
         is_ours = model.is_copied and rollouts.own_rule is None and agent.has_policy_file and not has_own_functions
         self._has_thread, self._is_compiled = config.fits_on_a_thread and is_ours, False
         self._running: Future[object] | None = None

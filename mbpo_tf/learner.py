@@ -36,8 +36,8 @@ class Learner(Experience):
     On the same episodes, that loop gives the agent the same weights as `train` does. It may go on past `config.steps`.
 
     Args:
-        config: From `load_config`. It need name no task. If it does, the task is made once, for its termination rule,
-            unless `env.physical` is set.
+        config: From `load_config`. It need name no task. If it does, the task is made once, for its termination rule
+            and its goals, unless `env.physical` is set.
         observation_space: The environment's.
         action_space: The environment's.
         agent: Your own agent, as for `train`. So are `dynamics`, `rollout`, `exploration` and `dataset`.
@@ -129,6 +129,10 @@ class Learner(Experience):
             is_offline = self.offline_updates < config.offline_updates
             t = 0 if is_offline else self._learned_steps - config.warmup_steps
             clock = self.offline_updates + t
+
+            if (hindsight := self.updates.mix.hindsight) and t >= 0 and clock % config.model.train_freq == 0:
+                hindsight.review(self.replay_buffer)
+                self.largest_reward = max(self.largest_reward, hindsight.largest_reward)
 
             # Fit the model to the replay buffer, and branch short rollouts from real states into the model pool.
             if imagination and t >= 0:
@@ -249,10 +253,7 @@ class Learner(Experience):
             part.restore(state[name])
 
     def _parts(self) -> dict[str, Any]:
-        parts: dict[str, Any] = {
-            "agent": self.agent,
-            "imagination": self.imagination,
-            "priorities": self.updates.mix.priorities,
-        }
-        parts["masks"] = self.spaces.choices and self.agent.masks
+        mix, masks = self.updates.mix, self.spaces.choices and self.agent.masks
+        parts: dict[str, Any] = {"agent": self.agent, "imagination": self.imagination, "masks": masks}
+        parts |= {"priorities": mix.priorities, "hindsight": mix.hindsight}
         return {name: part for name, part in parts.items() if part}

@@ -17,6 +17,7 @@ from mbpo_tf.core.errors import InputError, NonFiniteError
 from mbpo_tf.core.seeding import Stream, generator
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Batch
+from mbpo_tf.hindsight import Hindsight
 from mbpo_tf.runs.metrics import Metrics, as_metrics
 
 if TYPE_CHECKING:
@@ -149,6 +150,7 @@ class Rollouts:
     """The pool's capacity for a rollout length, if it is to follow that."""
     seed: int = 0
     own_rule: Any = None
+    hindsight: Hindsight | None = None
     metrics: Metrics = field(default_factory=dict)
     """Of the latest round of rollouts."""
     _rounds: int = 0
@@ -176,8 +178,9 @@ class Rollouts:
             self.pool.set_capacity(self.capacity_for(length))
         size = max(TRANSITIONS_PER_SLICE // length, 1)
         for done in range(self._counts["started"], len(starts), size):
-            obs = replay_buffer.layout.split(replay_buffer.take(starts[done : done + size])).obs
-            rng = generator(self.seed, Stream.ROLLOUT_NOISE, self._rounds, done)
+            rng, own = generator(self.seed, Stream.ROLLOUT_NOISE, self._rounds, done), starts[done : done + size]
+            rows = self.hindsight.take(replay_buffer, own, rng) if self.hindsight else replay_buffer.take(own)
+            obs = replay_buffer.layout.split(rows).obs
             self._counts.update(self.roll_out(policy, obs, length, rng), started=len(obs))
             if self._counts["started"] == len(starts):
                 self._finish_round(length)

@@ -51,8 +51,13 @@ class AgentUpdates:
         shares_batches = config.critic_rows == "mixed" or self.mix.model is None
         for_critics, numbers = self.mix.sample(rng, shape, real_ratio if shares_batches else 1)
         for_actor = None if shares_batches else self.mix.sample(rng, shape[:1], real_ratio)[0]
-        real = self.mix.real.sample_known(rng, (len(due), -(-config.batch_size // 2))) if self._corrects_model else None
+        real = self._for_correction(len(due), rng) if self._corrects_model else None
         return Updates(due, for_critics, for_actor, real), numbers
+
+    def _for_correction(self, slots: int, rng: np.random.Generator) -> np.ndarray:
+        real, hindsight = self.mix.real, self.mix.hindsight
+        positions = real.known_positions(rng, (slots, -(-self._config.batch_size // 2)))
+        return hindsight.take(real, positions, rng, later=False) if hindsight else real.take(positions)
 
     def _run(self, due: np.ndarray, rng: np.random.Generator, real_ratio: float) -> Metrics:
         updates, numbers = self.draw(due, rng, real_ratio)

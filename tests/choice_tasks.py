@@ -86,7 +86,7 @@ class Target(gym.Env):
         return 1.0 * (np.linalg.norm(achieved_goal - desired_goal, axis=-1) < 0.15)
 
     def _obs(self):
-        return {"observation": self.position, "achieved_goal": self.position, "desired_goal": self.goal}
+        return {"observation": self.position, "achieved_goal": self.position, "desired_goal": self.goal.copy()}
 
 
 gym.register("Lever-v0", Lever, max_episode_steps=20)

@@ -10,7 +10,8 @@ from mbpo_tf.config.schema import Config
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.transitions import Batch
 from mbpo_tf.envs.collector import collect
-from mbpo_tf.envs.rules import audit
+from mbpo_tf.envs.goals import GoalRule
+from mbpo_tf.envs.rules import audit, explains_rewards
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
 from mbpo_tf.wiring.plan import Plan, make_plan
@@ -74,16 +75,19 @@ def _scales(real: Batch, config: Config, spaces: Spaces) -> Iterator[str]:
 
 
 def _rules(plan: Plan, real: Batch) -> Iterator[str]:
-    env, findings = plan.config.env, audit(plan.rules, real)
+    env, rules = plan.config.env, plan.rules
+    if isinstance(rules.reward, GoalRule):
+        is_right = explains_rewards(rules, real)
+        yield f"Goals         {'relabelled' if is_right else 'NOT relabelled: compute_reward is not the real reward'}"
+        rules = rules if is_right else rules._replace(reward=None)
+    findings, source = audit(rules, real), "compute_reward" if isinstance(rules.reward, GoalRule) else env.reward
     if "termination" in findings:
         name = "the built-in rule" if env.termination == "auto" else env.termination
         yield f"Termination   {name} {findings['termination'].text}"
     else:
         yield "Termination   will be learned from the real flags; env.termination=my_module:function gives a rule"
     yield (
-        f"Reward        {env.reward} {findings['reward'].text}"
-        if "reward" in findings
-        else "Reward        will be learned"
+        f"Reward        {source} {findings['reward'].text}" if "reward" in findings else "Reward        will be learned"
     )
     for name, finding in findings.items():
         if finding.is_wrong:

@@ -15,6 +15,11 @@ class Algorithm(NamedTuple):
         """Discrete actions."""
         return self.cls in ("sac:SAC", "offline.cql:CQL", "offline.bc:BC")
 
+    @property
+    def relabels_goals(self) -> bool:
+        """The others hold to the data's actions, which were meant for the data's goals."""
+        return self.cls == "sac:SAC"
+
 
 def _agent(keys: str) -> tuple[str, ...]:
     return tuple(f"agent.{key}" for key in keys.split())

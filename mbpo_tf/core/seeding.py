@@ -49,6 +49,7 @@ class Stream(IntEnum):
     CLONING = 44
     MASK_BATCH = 60
     MASK_LUCK = 61
+    RULE_GOALS = 62
 
 
 def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:

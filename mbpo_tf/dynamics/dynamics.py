@@ -1,5 +1,6 @@
 """A saved model as people use it: in the environment's own units, for predictions, rollouts or as an environment."""
 
+import logging
 import os
 from collections.abc import Callable
 from functools import cache
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from mbpo_tf.dynamics.model import Model
     from mbpo_tf.dynamics.ruled_model import RuledModel
 
+logger = logging.getLogger(__name__)
+
 
 class MemberPredictions(NamedTuple):
     """Every member's Gaussian, on a leading axis of E members."""
@@ -33,6 +36,15 @@ class MemberPredictions(NamedTuple):
     reward_std: np.ndarray
     elites: np.ndarray
     """The indices of the elites along that axis."""
+
+
+def _checked(ruled: "RuledModel") -> "RuledModel":
+    if ruled.model.predictor.hidden_goal and not ruled.reward:
+        logger.warning(
+            "This model's rewards come from its task's compute_reward, which is not at hand, so they mean nothing. "
+            "Give the task, as in load_dynamics(path, env=...)."
+        )
+    return ruled
 
 
 class Dynamics:
@@ -55,7 +67,7 @@ class Dynamics:
     ) -> None:
         """The last three are called only when needed, since they may have to make the task."""
         self.calibrated, self.spaces, self.model = calibrated, calibrated.spaces, calibrated.predictor.own
-        self.with_rules = cache(with_rules)
+        self.with_rules = cache(lambda: _checked(with_rules()))
         self._episodes = episodes
         self.saved = saved
 
@@ -82,7 +94,7 @@ class Dynamics:
         """Next observations [B, S] and rewards [B] as a rollout draws them, each from a random elite."""
         kept, action = np.atleast_2d(*self._inputs(obs, act))
         outcome = self.calibrated.sample(kept, action, rng, deterministic=False, disagreement=False).outcome
-        return outcome[:, 1:], outcome[:, 0]
+        return outcome[:, 1:], self._with_goals_reward(kept, action, outcome)[:, 0]
 
     def disagreement(self, obs: ArrayLike, act: ArrayLike) -> np.ndarray:
         """[B]: the norm, over the reward and the observations, of the std between the elites' means."""
@@ -92,10 +104,12 @@ class Dynamics:
     def predict(self, obs: ArrayLike, act: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The mean of the elites: next observations [B, S] and rewards [B], or [S] and a scalar for one row."""
         mean = self._gaussians(self.calibrated.elites, obs, act)[0].mean(axis=0)
+        mean = self._with_goals_reward(*self._inputs(obs, act), mean)
         return mean[..., 1:], mean[..., 0]
 
     def predict_members(self, obs: ArrayLike, act: ArrayLike) -> MemberPredictions:
         mean, std = self._gaussians(np.arange(self.calibrated.predictor.members), obs, act)
+        mean = np.array([self._with_goals_reward(*self._inputs(obs, act), each) for each in mean])
         return MemberPredictions(mean[..., 1:], mean[..., 0], std[..., 1:], std[..., 0], self.calibrated.elites.copy())
 
     def rollout(
@@ -150,6 +164,12 @@ class Dynamics:
         return ImaginedVectorEnv(
             self.with_rules(), self.spaces, episodes, num_envs, deterministic=deterministic, disagreement=disagreement
         )
+
+    def _with_goals_reward(self, obs: np.ndarray, action: np.ndarray, outcome: np.ndarray) -> np.ndarray:
+        """A model that never sees the goal cannot predict the reward."""
+        if self.calibrated.predictor.hidden_goal and (rule := self.with_rules().reward):
+            outcome[..., 0] = rule(*np.atleast_2d(obs, action, outcome[..., 1:])).reshape(outcome.shape[:-1])
+        return outcome
 
     def _episodes_of(self, max_steps: int | None) -> Episodes:
         episodes = self._episodes()

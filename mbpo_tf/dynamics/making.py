@@ -46,6 +46,7 @@ def make_model(
             "sizes": config.model_dump(include=SIZES),
         }
     if pretrained:
+        model.predictor.hide(pretrained.hidden_goal)
         sample = None
         if pretrained.weights is None and pretrained.sample is not None:
             sample = ReplayBuffer(Layout(spaces.obs_dim, spaces.act_dim), len(pretrained.sample), spaces)
@@ -58,6 +59,7 @@ def make_model(
 
 
 def as_saved(model: Model, task: State, env_steps: int, termination: State | None, sample: Any) -> SavedModel:
+    task = task | {"spaces": task["spaces"] | {"goal": model.predictor.hidden_goal}}
     fitted, own = model.fitted(), model.origin
     if own:
         own = own | {"probe": None if fitted["weights"] is None or sample is None else _probe(model, sample)[0]}

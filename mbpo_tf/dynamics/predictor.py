@@ -4,7 +4,8 @@ Actions are in [−1, 1] here. Outcomes are [r, s′], and with a history only t
 """
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.core import parts
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.storage import State, named_arrays
+from mbpo_tf.core.transitions import Batch
 from mbpo_tf.dynamics.protocol import FitData, check_model, data_order, has_own_noise, is_ensemble
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.nn import weights
@@ -48,6 +50,7 @@ class Predictor:
         self._ranking = tf.Variable(self.elites.astype(np.int32))
         self._compiled: dict[str, Callable[..., np.ndarray]] = {}
         self._witness: tuple[Callable[[], Tensor], Callable[[], Tensor]] | None = None
+        self.hide(spaces.goal)
 
     @property
     def elites(self) -> np.ndarray:
@@ -89,17 +92,23 @@ class Predictor:
                 f"Add {method}(self, obs, act), or change {needed_by}."
             )
 
-    def seen(self, obs: Any) -> Any:
+    def hide(self, goal: Sequence[int]) -> None:
         """A goal is no part of the system, and a model that leaned on it would fail on the next one."""
-        return obs * np.float32(~self._spaces.is_goal) if self._spaces.is_goal.any() else obs
+        self.hidden_goal, self._is_hidden = list(goal), replace(self._spaces, goal=goal).is_goal
+        self._compiled, self._witness = {}, None
+
+    def seen(self, obs: Any) -> Any:
+        return obs * np.float32(~self._is_hidden) if self.hidden_goal else obs
 
     def fit(self, buffer: ReplayBuffer) -> Any:
         self._was_fitted = True
-        if self._spaces.is_goal.any():
-            buffer = buffer.copy(
-                change=lambda real: real._replace(obs=self.seen(real.obs), next_obs=self.seen(real.next_obs))
-            )
+        if self.hidden_goal:
+            buffer = buffer.copy(change=self._without_goal)
         return self.own.fit(FitData(**vars(buffer.transitions()), replay_buffer=buffer))
+
+    def _without_goal(self, real: Batch) -> Batch:
+        """The reward would then be only noise."""
+        return real._replace(obs=self.seen(real.obs), reward=0.0, next_obs=self.seen(real.next_obs))
 
     def predict(self, members: Any, obs: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Means [len(members), N, 1 + S], and stds if the model has any."""
@@ -169,6 +178,8 @@ class Predictor:
         if len(result) > 2 and np.shape(result[2])[-1] != 1 + size:
             self._check(f"the third result of {method}", tuple(np.shape(result[2])), (*rows, 1 + obs.shape[-1]))
         next_obs, reward, *std = (np.asarray(x, np.float32) if xp is np else tf.cast(x, tf.float32) for x in result)
+        if self.hidden_goal:
+            next_obs = xp.where(self._is_hidden[:size], obs[..., :size], next_obs[..., :size])
         return xp.concatenate([reward[..., None], next_obs[..., :size]], -1), std[0][..., : 1 + size] if std else None
 
     def _in_env_units(self, xp: Any, obs: Any, action: Any) -> tuple[Any, Any]:

@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -31,7 +32,7 @@ from mbpo_tf.dynamics.io.loading import Pretrained
 from mbpo_tf.dynamics.io.sources import check_fit, read_any_model, with_maker
 from mbpo_tf.dynamics.splits import seen_first
 from mbpo_tf.envs.making import make_task
-from mbpo_tf.envs.rules import Rule, Rules, choose_objective, choose_rules, relabelled
+from mbpo_tf.envs.rules import Rule, Rules, choose_objective, choose_rules, explains_rewards, relabelled
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
 from mbpo_tf.runs.checkpoints import read_checkpoint, read_real_pool
@@ -146,6 +147,8 @@ def _from_run(run: str | os.PathLike[str], overrides: Mapping[str, Any]) -> _Mat
     check_memory(memory_need(config, layout, fits_model=True)._replace(model_pool=0))
     data = read_real_pool(folder.checkpoint, state, layout)
     rules = state["imagination"]["model"]["rules"] if "imagination" in state else {}
+    if "reward" in rules.get("overruled", ()) or not state.get("hindsight", {}).get("holds"):
+        task = task | {"spaces": task["spaces"] | {"goal": []}}
     return _Material(config, data, task, learned_termination=rules.get("terminal_model"))
 
 
@@ -161,7 +164,7 @@ def _from_dataset(source: Source, env: str | gym.Env | None, overrides: Mapping[
         loaded = read_dataset(source, task, config.dataset.ends if can_tell else "timeout", config.dataset)
         single, real = spaces_of(loaded, task), loaded.dataset.next_is_real
         spaces = single.with_history(config.env.history).with_exogenous(config.env.exogenous)
-        termination = choose_rules(EnvConfig(), spaces, task).termination
+        rules = choose_rules(EnvConfig(), spaces, task)
     warn_of_notes(source, loaded.origin)
     layout, count = Layout(spaces.obs_dim, spaces.act_dim), len(real)
     if real.sum() < 2:
@@ -172,12 +175,14 @@ def _from_dataset(source: Source, env: str | gym.Env | None, overrides: Mapping[
     check_memory(memory_need(sized, layout, fits_model=True)._replace(model_pool=0))
     data = ReplayBuffer(layout, count)
     data.preload(labelled_rows(loaded.dataset, single, config.env, source_name(source)), np.flatnonzero(~real))
+    if spaces.goal and not explains_rewards(rules, layout.split(data.complete_rows())):
+        spaces = replace(spaces, goal=())
     name = task.name if task else loaded.origin.task_name or Path(source_name(source)).name
     return _Material(
         config,
         data,
         {"name": name, "env": config.env.model_dump() if config.env.id else None, "spaces": spaces.state()},
-        termination,
+        rules.termination,
     )
 
 

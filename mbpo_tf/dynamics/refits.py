@@ -10,6 +10,7 @@ from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import RolloutConfig
 from mbpo_tf.config.schema import Config
 from mbpo_tf.core.errors import InputError
+from mbpo_tf.core.seeding import Stream, generator
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Batch
 from mbpo_tf.dynamics.calibration import SMOOTHING
@@ -18,13 +19,13 @@ from mbpo_tf.dynamics.io.files import SavedModel, sample_of
 from mbpo_tf.dynamics.io.importing import check_against
 from mbpo_tf.dynamics.making import as_saved
 from mbpo_tf.dynamics.ruled_model import RuledModel
+from mbpo_tf.envs.rules import AUDITED_STEPS
+from mbpo_tf.hindsight import Hindsight
 from mbpo_tf.runs.metrics import Metrics
 
 logger = logging.getLogger(__name__)
 
 VARIANCE_SAMPLE = 10_000
-# A rule is checked on so many of the newest real steps, where an ending that only a good policy meets stands out.
-AUDITED_STEPS = 5000
 _ERROR_RANGE = (1e-6, 1.0)
 
 
@@ -32,10 +33,17 @@ class LearnedModel:
     """`newest` is refitted every `model.train_freq` steps, and rolled out. The agent and the user see `env`, which is
     the same object, or under `model.overlap` a copy that `deliver` brings up to date."""
 
-    def __init__(self, newest: RuledModel, env: RuledModel, config: Config, pretrained: SavedModel | None) -> None:
+    def __init__(
+        self,
+        newest: RuledModel,
+        env: RuledModel,
+        config: Config,
+        pretrained: SavedModel | None,
+        hindsight: Hindsight | None = None,
+    ) -> None:
         self.newest, self.env, self.is_copied = newest, env, env is not newest
         self.metrics: Metrics = {}
-        self._pretrained = pretrained
+        self._pretrained, self._hindsight, self._seed = pretrained, hindsight, config.seed
         self._config, self._audits = config.model, config.env.audit
         self._has_own_states = config.starts_in_model
         # A loaded model's sample may be of another system or reward, so the audit waits for real steps if any come.
@@ -55,6 +63,9 @@ class LearnedModel:
 
     def review(self, real: ReplayBuffer) -> None:
         """Before a refit: let the real steps judge the rules, and an imported model."""
+        has_rule = self.newest.reward and (self._hindsight is None or self._hindsight.holds)
+        if not has_rule and (self.newest.reward or self.newest.model.predictor.hidden_goal):
+            self.newest.overrule("reward")
         first = real.first if not self._refits else real.end - AUDITED_STEPS
         if self._audits and len(rows := real.complete_rows(max(first, 0 if self._audits_given else real.given))):
             self.newest.audit(real.layout.split(rows))
@@ -93,7 +104,9 @@ class LearnedModel:
         is_due = has_new_data and self._refits % self._config.fit_every == 0
         if is_due:
             period = self._config.train_freq * self._config.fit_every
-            self.metrics |= self.newest.fit_rules(replay_buffer, self._refits, period)
+            rng, hindsight = generator(self._seed, Stream.RULE_GOALS, self._refits), self._hindsight
+            data = hindsight.copy_of(replay_buffer, rng) if hindsight else replay_buffer
+            self.metrics |= self.newest.fit_rules(data, self._refits, period)
         return is_due and not (self._config.freeze or is_own_sample)
 
     def _score_newest(self, real: ReplayBuffer) -> None:
@@ -101,6 +114,7 @@ class LearnedModel:
         model, is_frozen = self.newest.model, self._config.freeze
         fresh = real.layout.split(real.take(real.complete_positions()[-self._config.train_freq :]))
         errors = model.errors(fresh, learns=not (is_frozen and model.held_out.is_measured))
+        errors[0] *= not model.predictor.hidden_goal  # the reward is then not the model's to predict
         self.metrics |= fresh_errors(errors, _spaced_sample(real).target_variances()[: len(errors)])
         latest = self.metrics["fresh_relative_error"]
         self.metrics["smoothed_error"] = smoothed_error(self.metrics.get("smoothed_error"), latest)

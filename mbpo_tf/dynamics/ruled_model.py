@@ -92,6 +92,8 @@ class RuledModel:
     def overrule(self, name: str) -> None:
         self.overruled.append(name)
         self.distilled.pop(name, None)
+        if name == "reward":  # which the model must now predict
+            self.model.predictor.hide(())
         setattr(self, name, self.terminal_model if name == "termination" else None)
 
     def fit_rules(self, buffer: ReplayBuffer, refit: int, fresh: int = 0) -> Metrics:
@@ -104,7 +106,11 @@ class RuledModel:
         had_them = self.ending_rewards is not None
         if kept := self._keep_ending_rewards(self._distils and not self.reward and has_large_endings(buffer, had_them)):
             kept.fit(buffer)
-        if refit == 0 and (agreement := metrics.get("reward_agreement", 1)) < LEAST_REWARD_AGREEMENT:
+        if (
+            refit == 0
+            and not self.model.spaces.goal
+            and (agreement := metrics.get("reward_agreement", 1)) < LEAST_REWARD_AGREEMENT
+        ):
             logger.warning(
                 f"The agent learns from a network that copies your reward function, and that explains only "
                 f"{max(agreement, 0):.0%} of its variance. Make the function smoother, without steps or spikes."

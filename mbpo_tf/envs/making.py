@@ -4,15 +4,16 @@ import logging
 import re
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, redirect_stderr, suppress
 from dataclasses import replace
+from io import StringIO
 from typing import Any
 
 import gymnasium as gym
 
 from mbpo_tf.config.presets import DMC_PREFIX
 from mbpo_tf.config.schema import EnvConfig
-from mbpo_tf.core.errors import InputError, did_you_mean, nearest, one_line
+from mbpo_tf.core.errors import InputError, did_you_mean, nearest, one_line, require_extra
 from mbpo_tf.core.parts import import_user_module
 from mbpo_tf.envs import dmc
 from mbpo_tf.envs.task import EnvironmentFault, Task
@@ -20,6 +21,9 @@ from mbpo_tf.envs.vector import VectorTask
 from mbpo_tf.envs.wrappers import wrap
 
 logger = logging.getLogger(__name__)
+
+# How the ids of gymnasium-robotics begin.
+ROBOTICS = ("PointMaze", "AntMaze", "Fetch", "HandReach", "HandManipulate", "AdroitHand", "FrankaKitchen")
 
 
 def make_task(config: EnvConfig, factory: Callable[[], Any] | None = None) -> Task:
@@ -53,9 +57,19 @@ def registered_name(env_id: str, kwargs: Mapping[str, Any]) -> str:
         import_user_module(module, "env.id")
     if name.startswith(DMC_PREFIX) and name not in gym.registry:
         dmc.register(name, renders="render_mode" in kwargs)
+    if name.startswith(ROBOTICS) and name not in gym.registry and not colon:
+        _register_robotics(name)
     if name not in gym.registry:
         raise InputError(_unknown(name))
     return name
+
+
+def _register_robotics(name: str) -> None:
+    require_extra("robotics", "gymnasium_robotics", name)
+    known = dict(gym.registry)
+    with redirect_stderr(StringIO()):  # it prints news of other tasks
+        import gymnasium_robotics  # noqa: F401
+    gym.registry.update(known)  # it also revives gymnasium's retired tasks, in a form that needs mujoco-py
 
 
 def make_env(env_id: str, kwargs: Mapping[str, Any], is_physical: bool = False) -> gym.Env:

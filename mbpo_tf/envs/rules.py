@@ -1,6 +1,8 @@
 """What is known about a task beside its dynamics (when an episode ends, perhaps its reward), and checking it."""
 
+import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +12,19 @@ from mbpo_tf.config.schema import EnvConfig
 from mbpo_tf.core.errors import InputError, one_line
 from mbpo_tf.core.parts import resolve
 from mbpo_tf.core.transitions import Batch, Layout
+from mbpo_tf.envs.goals import GoalRule, goal_columns
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
+
+logger = logging.getLogger(__name__)
 
 # (obs [B, S], action [B, A] in [-1, 1], next_obs [B, S]) -> a flag or a reward per row [B]
 Rule = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 # A right rule can still miss a few rows that lie within rounding of its boundary.
 FEWEST_WRONG_FLAGS = 3
 WRONG_SHARE = 0.1
+# A rule is checked on so many of the newest real steps, where an ending that only a good policy meets stands out.
+AUDITED_STEPS = 5000
 
 
 class Rules(NamedTuple):
@@ -36,9 +43,30 @@ def never(obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> np.ndarr
 
 def choose_rules(config: EnvConfig, spaces: Spaces, task: Task | None) -> Rules:
     reward, objective = choose_reward(config.reward, spaces), choose_objective(config.objective, spaces)
-    return Rules(
-        _termination(config.termination, spaces, task), objective or reward, objective, choose_cost(config.cost, spaces)
-    )
+    reward, termination = objective or reward, _termination(config.termination, spaces, task)
+    if spaces.goal and task and goal_columns(task.env):
+        reward = reward or _goal_reward(task, spaces)
+        termination = termination or (_goal_ending(task, spaces) if config.termination == "auto" else None)
+    return Rules(termination, reward, objective, choose_cost(config.cost, spaces))
+
+
+def _goal_reward(task: Task, spaces: Spaces) -> Rule | None:
+    try:
+        return GoalRule(task.env, "compute_reward", spaces, np.float32)
+    except Exception as error:
+        logger.warning(
+            f"{task.name}'s compute_reward fails with an empty info ({one_line(error)}), so it counts as a task "
+            "without goals. To have goals relabelled, give the reward as env.reward=my_module:fn."
+        )
+        return None
+
+
+def _goal_ending(task: Task, spaces: Spaces) -> Rule | None:
+    """`compute_terminated`, if there is one that works and ends episodes at the goal. Other endings are learned."""
+    with suppress(Exception):
+        rule = GoalRule(task.env, "compute_terminated", spaces, bool)
+        return rule if rule.at_goal else None
+    return None
 
 
 def choose_cost(choice: str | None, spaces: Spaces) -> Rule | None:
@@ -143,6 +171,10 @@ class FlagCounts(NamedTuple):
 class Finding(NamedTuple):
     text: str
     is_wrong: bool
+
+
+def explains_rewards(rules: Rules, real: Batch) -> bool:
+    return bool(rules.reward) and not audit(Rules(None, rules.reward), real)["reward"].is_wrong
 
 
 def audit(rules: Rules, real: Batch) -> dict[str, Finding]:

@@ -45,6 +45,7 @@ class Spaces:
     """The observations that are known to be out of the agent's hands."""
     goal: Sequence[int] = ()
     """Those of a desired goal, in a task that can work out the reward for any."""
+    achieved_goal: Sequence[int] = ()
 
     @property
     def frame_dim(self) -> int:
@@ -146,8 +147,9 @@ class Spaces:
 
     @cached_property
     def is_goal(self) -> np.ndarray:
-        """bool [obs_dim]"""
-        return np.isin(np.arange(self.obs_dim), self.goal)
+        """bool [obs_dim]: the desired goal, and in a history its changes."""
+        frame = np.isin(np.arange(self.frame_dim), self.goal)
+        return np.concatenate([frame, *[frame, np.zeros(self.act_dim, bool)] * (self.history - 1)])
 
     def random_action(self, rng: np.random.Generator, allowed: np.ndarray | None = None) -> np.ndarray:
         return chosen(rng.uniform(-1, 1, self.act_dim).astype(np.float32), self.choices, allowed)

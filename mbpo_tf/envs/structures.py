@@ -124,7 +124,7 @@ def unflatten(structure: Structure, flat: np.ndarray) -> Any:
         own = flat[..., start:stop]
         if "sizes" in leaf:
             own = np.stack([own[..., a:b].argmax(axis=-1) for a, b in one_hot_groups(leaf)], axis=-1) + leaf["starts"]
-        own = own.reshape((*flat.shape[:-1], *leaf["shape"]))
+        own = (own.round() if "is_whole" in leaf else own).reshape((*flat.shape[:-1], *leaf["shape"]))
         own = own.astype(leaf.get("dtype", int if "sizes" in leaf or "is_whole" in leaf else np.float32))
         values.append(own.item() if "sizes" in leaf and not own.ndim else own)
     return nested(structure, values)

@@ -13,6 +13,7 @@ from gymnasium.spaces import Box, Space
 from mbpo_tf.config.presets import DMC_PREFIX
 from mbpo_tf.core.choices import chosen
 from mbpo_tf.core.errors import InputError, TrainingError, one_line
+from mbpo_tf.envs.goals import goal_columns
 from mbpo_tf.envs.history import History
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.structures import action_columns, describe, leaves
@@ -71,7 +72,8 @@ class Task:
                 "env.observations=positions_velocities needs the unchanged observations of a MuJoCo locomotion task, "
                 f"which {self.name} does not give. Set env.observations=all."
             )
-        self.spaces = Spaces(size, kept, low, high, describe(env.observation_space), action_structure=actions)
+        structure, goal = describe(env.observation_space), goal_columns(env)
+        self.spaces = Spaces(size, kept, low, high, structure, action_structure=actions, **goal)
 
     @property
     def positions_and_velocities(self) -> int | None:

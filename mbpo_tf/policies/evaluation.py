@@ -49,9 +49,11 @@ def evaluate(
     """The episodes' return and length, or None if cancelled. The same `seed` gives the same episodes.
 
     With an `objective` the return is of that, and `task_return_mean` is the task's own. A task that has
-    costs, by the rule `cost` or its own, also gets `cost_mean`.
+    costs, by the rule `cost` or its own, also gets `cost_mean`. One whose `info` has `success` or `is_success` gets
+    `success_rate`, the share of the episodes in which that was true at any step.
     """
     returns, task_returns, lengths, costs, has_costs = [], [], [], [], bool(cost)
+    successes: dict[int, bool] = {}
     for episode in range(episodes):
         obs = start_episode(task, actor, starts.seed(seed, episode))
         states, actions, rewards, own_cost = [obs], [], [], 0.0
@@ -63,6 +65,8 @@ def evaluate(
             states.append(obs)
             rewards.append(reward)
             own_cost, has_costs = own_cost + cost_in(task.info), has_costs or "cost" in task.info
+            if np.size(flag := task.info.get("is_success", task.info.get("success", ()))) == 1:
+                successes[episode] = successes.get(episode, False) or bool(flag)
             if terminated or truncated:
                 break
         if episode == episodes - 1:  # the others are followed by a reset
@@ -81,5 +85,6 @@ def evaluate(
         "length_mean": (np.mean, lengths),
         **({"task_return_mean": (np.mean, task_returns)} if objective else {}),
         **({"cost_mean": (np.mean, costs)} if has_costs else {}),
+        **({"success_rate": (np.mean, [int(successes.get(n, 0)) for n in range(episodes)])} if successes else {}),
     }
     return {name: float(summary(values)) if episodes else None for name, (summary, values) in summaries.items()}

@@ -26,6 +26,7 @@ from mbpo_tf.dynamics.refits import LearnedModel
 from mbpo_tf.dynamics.ruled_model import RuledModel
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.exploration import Exploration
+from mbpo_tf.hindsight import Hindsight
 from mbpo_tf.imagination import Imagination
 from mbpo_tf.nn.backend import compiling, use_device, use_threads
 from mbpo_tf.rollouts import Rollouts
@@ -57,9 +58,12 @@ def build(plan: Plan) -> Built:
     if data:
         replay_buffer.preload(data.rows, data.lacking_next)
 
+    has_goals = plan.spaces.goal and plan.rules.reward and ALGORITHMS[config.algo].relabels_goals
+    hindsight = Hindsight(plan.spaces, plan.rules, config.env.audit) if has_goals else None
+
     with compiling(config.jit):
-        model = _build_model(plan) if config.uses_model else None
-        rollouts = _build_rollouts(plan, model) if model else None
+        model = _build_model(plan, hindsight) if config.uses_model else None
+        rollouts = _build_rollouts(plan, model, hindsight) if model else None
         returns = data.discounted_returns(config.cql.returns == "rows") if data else None
         agent = build_agent(config, plan.spaces, returns, plan.own.agent, model and model.differentiable)
     if model:
@@ -78,6 +82,7 @@ def build(plan: Plan) -> Built:
         Imagination(config, model, rollouts, agent, replay_buffer, exploration) if model and rollouts else None
     )
     mix = _build_mix(plan, replay_buffer, imagination.pool if imagination else None)
+    mix.hindsight = hindsight
     return Built(
         device, agent, replay_buffer, model, rollouts, imagination, AgentUpdates(agent, mix, config), exploration
     )
@@ -146,7 +151,7 @@ def build_agent(
     return agent
 
 
-def _build_model(plan: Plan) -> LearnedModel:
+def _build_model(plan: Plan, hindsight: Hindsight | None) -> LearnedModel:
     config, norms = plan.config, plan.config.log.gradient_norms
 
     def make() -> RuledModel:
@@ -175,7 +180,7 @@ def _build_model(plan: Plan) -> LearnedModel:
         and predictor.can_save
         and newest.model.maker is not predictor.own
     )
-    model = LearnedModel(newest, make() if is_copied else newest, config, plan.pretrained)
+    model = LearnedModel(newest, make() if is_copied else newest, config, plan.pretrained, hindsight)
     if model.differentiable:
         model.differentiable.is_mature.assign(bool(plan.pretrained and config.offline_updates))
     return model
@@ -191,10 +196,12 @@ def _own_rule(plan: Plan, key: str) -> Any:
     return make_part(source, section.kwargs, key, config=section, seed=plan.config.seed, **offered)
 
 
-def _build_rollouts(plan: Plan, model: LearnedModel) -> Rollouts:
+def _build_rollouts(plan: Plan, model: LearnedModel, hindsight: Hindsight | None) -> Rollouts:
     config, spaces, rule = plan.config, plan.spaces, _own_rule(plan, "rollout")
     pool, capacity = ReplayBuffer(plan.layout, largest_model_pool(config), spaces), partial(model_pool_capacity, config)
-    rollouts = Rollouts(model.newest, pool, config.rollout, config.model.train_freq, capacity, config.seed, rule)
+    rollouts = Rollouts(
+        model.newest, pool, config.rollout, config.model.train_freq, capacity, config.seed, rule, hindsight
+    )
     if config.looks_ahead and has_method(rule, "penalty"):
         raise InputError(
             "A rollout rule's penalty cannot reach the model steps inside an update. "

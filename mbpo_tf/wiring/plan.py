@@ -28,7 +28,7 @@ from mbpo_tf.envs.rules import Rules, choose_rules
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task, UnnamedTask
 from mbpo_tf.head_start import start_states
-from mbpo_tf.runs.checkpoints import STATE_NAME
+from mbpo_tf.runs.checkpoints import STATE_NAME, read_checkpoint
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.resources import MemoryNeed, check_memory, default_threads, memory_need
 from mbpo_tf.wiring.checks import check_actions, check_algorithm, check_has_data, check_part
@@ -162,7 +162,7 @@ def plan_for_spaces(config: Config, observation_space: gym.Space, action_space: 
 def plan_for_checkpoint(config: Config, task_state: State, own: OwnParts, folder: RunFolder) -> Plan:
     """Likewise for a saved learner, whose checkpoint describes its task."""
     config, spaces, env = _checked(config, own), Spaces.from_state(task_state["spaces"]), task_state["env"]
-    needs_rule = config.uses_model and config.env.termination == "auto"
+    needs_rule = spaces.goal or (config.uses_model and config.env.termination == "auto")
     is_made = env and config.env.id and needs_rule and not config.env.is_single
     with closing(make_task(config.env) if is_made else Task(UnnamedTask(**spaces.as_gymnasium()))) as task:
         task.name, task.spaces = task_state["name"], spaces
@@ -218,12 +218,16 @@ def _plan(config: Config, task: Task | None, own: OwnParts, resumed: RunFolder |
         config, Layout(spaces.obs_dim, spaces.act_dim), config.uses_model, len(data.rows) if data else 0
     )
     is_begun = resumed and (resumed.checkpoint / STATE_NAME).exists()
+    if spaces.goal and resumed and (saved := read_checkpoint(resumed.checkpoint)):
+        spaces = replace(spaces, goal=saved["task"]["spaces"].get("goal", ()))  # release 2 knew no goals
     earlier = read_agent(config.agent.load, spaces) if config.agent.load and not is_begun else None
     with ExitStack() as stack:
         has_no_task = task is None or (isinstance(task.env, UnnamedTask) and not config.steps)
         if has_no_task and pretrained and config.starts_in_model and (stock := _stock_env(pretrained)):
             task = stack.enter_context(closing(make_task(stock)))  # only for its termination rule
         rules = choose_rules(config.env, spaces, task)
+    if pretrained and pretrained.hidden_goal and not rules.reward and (config.model.freeze or config.starts_in_model):
+        raise InputError("The model takes its rewards from its task's compute_reward. Give --env, or env.objective.")
     if config.cost_limit is not None and not (
         config.steps or rules.cost or (data and data.layout.split(data.rows).cost.any())
     ):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import toy_tasks
-from mbpo_tf import load_dataset
+from mbpo_tf import Learner, load_dataset
 from mbpo_tf.core.transitions import Layout
 from mbpo_tf.policies import collecting
 
@@ -39,6 +39,24 @@ def test_costs_are_written_if_there_are_any(mbpo, monkeypatch, cost):
     assert mbpo("collect --env Line-v0 --steps 40")[0] == 0
     costs = load_dataset("dataset.h5").episode_costs
     assert costs.tolist() == [10, 10] if cost else costs is None
+
+
+def test_an_explorer_learns_without_rewards_and_keeps_its_steps(mbpo, monkeypatch):
+    def learn(self):
+        rewards.extend(self.replay_buffer.transitions().rewards[-1:])
+        assert self.exploration.curiosity(self.replay_buffer) == 1
+        if self.env_steps == 30:
+            raise KeyboardInterrupt
+
+    rewards = []
+    monkeypatch.setattr(Learner, "learn", learn)
+    with suppress(SystemExit):
+        assert mbpo("collect --explore --env choice_tasks:Lever-v0 --steps 100")[0] != 0
+    assert rewards == [0] * 30
+    with h5py.File("dataset.h5") as file:
+        assert file["rewards"][()] == pytest.approx(-abs(file["next_observations"][:, 0]))
+        assert len(file["rewards"]) == 30
+    assert "Drop it, or --policy" in mbpo("collect --explore --policy runs/a")[2]
 
 
 @pytest.mark.parametrize("trouble", ["error", "nan", "SIGINT", "SIGTERM", "SIGUSR1"])

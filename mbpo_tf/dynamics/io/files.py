@@ -85,6 +85,11 @@ class SavedModel(NamedTuple):
         return ((self.task or {}).get("env") or {}).get("objective")
 
     @property
+    def hidden_goal(self) -> list[int]:
+        """The observations that it never saw. With any, it needs a rule for the reward."""
+        return list(self.task["spaces"].get("goal", ())) if self.task else []
+
+    @property
     def overrules_termination(self) -> bool:
         """Whether its real steps disagreed with the task's termination rule."""
         return bool((self.termination or {}).get("overrules"))

@@ -20,7 +20,7 @@ from mbpo_tf.dynamics.dynamics import Dynamics
 from mbpo_tf.dynamics.imagined_envs import Episodes
 from mbpo_tf.dynamics.io.importing import in_units_of
 from mbpo_tf.dynamics.io.sources import check_fit, find_model, is_imported, read_any_model, with_maker
-from mbpo_tf.envs.making import make_task
+from mbpo_tf.envs.making import ROBOTICS, make_task
 from mbpo_tf.envs.rules import choose_rules
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
@@ -65,6 +65,7 @@ class Pretrained:
             task.spaces = replace(task.spaces, obs_dim=self.saved.shape.frame_dim)
         repeat = Spaces.from_state(self.saved.task["spaces"]).action_repeat if self.saved.task else 1
         task.spaces = replace(task.spaces.with_history(self.saved.shape.history), action_repeat=repeat)
+        task.spaces = replace(task.spaces, goal=self.saved.hidden_goal)
         self.task, self.spaces, self.saved = task, task.spaces, in_units_of(self.saved, task.spaces)
         check_fit(self.saved, task.name, task.spaces)
 
@@ -114,7 +115,8 @@ class Pretrained:
     def _task_for_rules(self) -> Task | None:
         """Rollouts must work without the simulator, and must not open a machine."""
         env = (self.saved.task and self.saved.task["env"]) or {}
-        can_make = env.get("id") and (env["id"] in gym.registry or ":" in env["id"]) and not env.get("physical")
+        name = env.get("id") or ""
+        can_make = (name in gym.registry or ":" in name or name.startswith(ROBOTICS)) and not env.get("physical")
         return self.task if can_make or "task" in vars(self) else None
 
     def _with_rules(self) -> "RuledModel":
