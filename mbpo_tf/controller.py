@@ -14,7 +14,7 @@ from mbpo_tf.core.storage import State
 from mbpo_tf.envs.spaces import Spaces
 
 # A log with no variation in its actions says nothing of other ones. This is a std, in actions of [−1, 1].
-DITHER = 0.06
+DITHER = 0.04
 # Of the discrete choices, this share is random.
 RANDOM_SHARE = 0.1
 

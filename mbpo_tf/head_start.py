@@ -36,7 +36,7 @@ MOST_UNFAMILIAR = 0.2
 # The policy is tried on so many of the controller's stretches, of at most so many steps.
 TRIAL_STRETCHES, TRIAL_STEPS = 16, 100
 # Of the controller's return: what the policy may lose in any elite to take over, and in their mean to go on.
-TOLERANCE_TO_START, TOLERANCE_TO_GO_ON = 0.05, 0.1
+TOLERANCE_TO_START, TOLERANCE_TO_GO_ON = 0.03, 0.06
 # Of the range of the real observations.
 MOST_STRAYED = 0.1
 

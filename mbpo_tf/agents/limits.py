@@ -14,9 +14,9 @@ from mbpo_tf.nn.layers import swish
 # Beyond the lookahead's own steps, the cost's critic sees about 1 / (1 − this) further.
 COST_DISCOUNT = 0.9
 # λ is the price of the largest cost, in typical rewards.
-FIRST_PRICE, PRICE_RANGE = 2.0, (0.1, 100.0)
+FIRST_PRICE, PRICE_RANGE = 1.0, (0.05, 30.0)
 # The most that its logarithm rises and falls in an update. Any quicker, it would run away before the policy answers.
-PRICE_RISE, PRICE_FALL = 0.004, 0.001
+PRICE_RISE, PRICE_FALL = 0.002, 0.001
 
 
 class Limit:

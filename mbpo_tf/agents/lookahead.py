@@ -32,6 +32,8 @@ VALUE_UNIT = 0.25
 FIRST_POWER = 5.0
 # At SAC's −1 for a single action, a policy whose best action is a bound stays 4% of the range away from it.
 HIGHEST_TARGET_ENTROPY = -2
+# Away from its data, a clone can claim any certainty.
+LEAST_TEACHER_LOG_STD = -2.5
 # Model steps for each state, shared among the options of its discrete choices. They cost what a gradient would.
 TRIED_STEPS = 12
 
@@ -167,6 +169,7 @@ class Lookahead:
         log_prior = standard_normal_log_prob(action) if is_normal else tf.zeros(action.shape[:-1])
         if self.teacher:
             mean, log_std = (tf.broadcast_to(each, action.shape) for each in self.teacher.gaussian(obs))
+            log_std = tf.maximum(log_std, LEAST_TEACHER_LOG_STD)
             own = action_log_prob(tf.clip_by_value(action, -0.99, 0.99), mean, log_std, self.teacher.choices)
             log_prior += self.setup.dynamics.caution * self.soft.alpha.value * own
         return log_prior
@@ -231,7 +234,9 @@ class Lookahead:
         return self.average.actor()
 
     def explorer(self, actor: TanhGaussianActor) -> Actor:
-        return self.soft.explorer(replace(actor, network=weights.arrays_of(self.policy.network)))
+        """The latest weights explore best. A plant that has a controller gets the steadier average."""
+        latest = actor if self.teacher else replace(actor, network=weights.arrays_of(self.policy.network))
+        return self.soft.explorer(latest)
 
     def gaussian(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         return self.policy.gaussian(obs)

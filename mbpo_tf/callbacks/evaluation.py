@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 # Of `eval.episodes`, for each of the two policies that are compared at the end.
 FRESH_FACTOR = 2
 # In typical rewards for the largest cost. At that price, the agent cares for nothing else.
-HOPELESS_PRICE = 90
+HOPELESS_PRICE = 25
 
 
 @dataclass

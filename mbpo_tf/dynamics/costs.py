@@ -14,10 +14,8 @@ from mbpo_tf.dynamics.termination import TerminalModel
 from mbpo_tf.envs.rules import Rule
 from mbpo_tf.nn.backend import Tensor, tf
 
-# Of the pull back from beyond a limit, where the cost itself is flat.
-PULL = 0.2
-# The cost to descend on rises over so many times the width of the real one, so that the policy feels a limit coming.
-SOFTNESS = 2.0
+# A sharp limit is blurred to at least this share of the spread of the states, so that the policy feels it coming.
+BLUR = 0.05
 
 
 class CostModel:
@@ -35,11 +33,12 @@ class CostModel:
         return self._rule(obs, action, next_obs)
 
     def shares(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> tuple[Tensor, Tensor]:
-        """Of the largest cost [B]: the expected one, and one to descend on."""
+        """Of the largest cost [B]: a pessimistic one, and one to descend on, which still rises beyond a limit."""
         network = self._learned or self._copy
         assert network
         logits = tf.where(self.largest > 0, network.logits(obs, action, next_obs), -30.0)
-        return tf.sigmoid(logits), tf.sigmoid(logits / SOFTNESS) + PULL * tf.math.log1p(tf.nn.relu(logits))
+        logits /= tf.stop_gradient(tf.maximum(BLUR * tf.math.reduce_std(logits), 1.0))
+        return tf.sigmoid(logits), tf.nn.softplus(logits)
 
     def fit(self, buffer: ReplayBuffer, refit: int, fresh: int) -> None:
         if self._copy:
