@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -23,6 +24,7 @@ def is_quick(config):
 
 
 def pytest_configure(config):
+    gc.set_threshold(100_000)  # tracing makes so many objects that the usual one takes a tenth of the time
     if is_quick(config):
         quick = "--xla_cpu_opt_preset=FAST_COMPILE --xla_backend_optimization_level=0"
         ENVIRONMENT["XLA_FLAGS"] = os.environ.setdefault("XLA_FLAGS", quick)
@@ -62,6 +64,13 @@ def trace_without_xla(tf):
 def xla():
     with with_xla():
         yield
+
+
+@pytest.fixture
+def short_fits(monkeypatch):
+    """For a test that does not mind how well the calibration and the learned rules are fitted."""
+    for module in ("nn.small_network", "dynamics.calibration", "dynamics.distilled_rules", "agents.masks"):
+        monkeypatch.setattr(f"mbpo_tf.{module}.STEPS_PER_FIT", 4)
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@ import ast
 import re
 import runpy
 import sys
+from contextlib import nullcontext
 from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
@@ -15,7 +16,7 @@ import tensorflow as tf
 from nbclient import NotebookClient
 
 import mbpo_tf
-from helpers import ROOT
+from helpers import ROOT, with_xla
 from mbpo_tf.agents.blocks import Minibatch
 from mbpo_tf.callbacks.protocol import check_callback
 from mbpo_tf.envs.collector import collect
@@ -36,6 +37,7 @@ EXPECTED = ON_PENDULUM | {
     "own_environment.py": r"logged at steps \[300, 400\]\n",
 }
 QUICK = {"preset": "debug", "steps": 60, "warmup_steps": 50, "threads": 1, "log.q_bias_every": None, "utd": 1}
+QUICK |= {"jit": "false", "model.max_steps": 8}
 
 
 @pytest.fixture
@@ -52,8 +54,9 @@ def run_example(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("script", EXPECTED)
-def test_example(run_example, script):
-    run_example(script, QUICK)
+def test_example(run_example, script, short_fits):
+    with with_xla() if script == "train_and_act.py" else nullcontext():  # it does thousands of updates
+        run_example(script, QUICK)
 
 
 def test_the_example_goals_score_the_cheetahs_speed():
@@ -85,7 +88,7 @@ def test_examples_use_only_public_names(script):
 def test_the_notebook(monkeypatch):
     notebook = nbformat.read(EXAMPLES / "tour.ipynb", as_version=4)
     notebook.cells[1].source = notebook.cells[1].source.replace(
-        "SETTINGS = {}", f"SETTINGS = {QUICK | {'model.max_steps': 16}}"
+        "SETTINGS = {}", f"SETTINGS = {QUICK | {'jit': False, 'utd': 0.1}}"
     )
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     NotebookClient(notebook, timeout=600, startup_timeout=300).execute()

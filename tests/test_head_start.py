@@ -20,6 +20,10 @@ LINE, GOAL = "toy_tasks:Line-v0", {"env.objective": "toy_tasks:at_a_half"}
 SMALL = {"agent.hidden": [16], "agent.batch_size": 32, "agent.lookahead": 2, "agent.actor_lr": 1e-2}
 SMALL |= {"agent.discount": 0.8, "env.termination": "never", "rollout.schedule": [0, 0, 3, 3], "epoch_length": 250}
 
+EAGER = {"jit": False, "env.termination": "never", "model.max_steps": 2, "eval.episodes": 0, "log.q_bias_every": None}
+# The first refit on real steps comes as the warm-up ends.
+FIRST_REFIT = EAGER | {"offline_updates": 5, "model.train_freq": 5, "warmup_steps": 50}
+
 
 def config(overrides, **flags):
     return mbpo_tf.load_config(None, SMALL | overrides, **{"env": LINE, "threads": 1} | flags)
@@ -45,12 +49,11 @@ def test_a_new_goal_is_learned_with_no_real_steps(mbpo):
     assert f"{readable(last['eval/task_return_mean'])} of the task's own" in mbpo(f"eval {run.path} --episodes 5")[1]
 
 
-def test_a_head_start_resumes_exactly_and_gives_up_the_stored_transitions(line_model, monkeypatch):
+def test_a_head_start_resumes_exactly_and_gives_up_the_stored_transitions(line_model, monkeypatch, short_fits):
     monkeypatch.setattr("mbpo_tf.head_start.HANDOVER_STEPS", 100)
-    settings = {"offline_updates": 20, "warmup_steps": 10, "model.load": line_model, "env.termination": "never"}
-    settings |= {"model.overlap": True}
-    whole = mbpo_tf.train(tiny_config(LINE, settings, steps=150, utd=1))
-    mbpo_tf.train(tiny_config(LINE, settings, steps=75, utd=1, out="cut"))
+    settings = EAGER | {"offline_updates": 4, "warmup_steps": 10, "model.load": line_model, "model.overlap": True}
+    whole = mbpo_tf.train(tiny_config(LINE, settings, steps=150, utd=0.1))
+    mbpo_tf.train(tiny_config(LINE, settings, steps=75, utd=0.1, out="cut"))
     assert len(mbpo_tf.load_dataset("cut")) >= 75
     assert_same_run(mbpo_tf.resume("cut", steps=150), whole)
     assert whole.metrics[-1]["pool/real_rows"] == 150
@@ -69,29 +72,29 @@ def test_a_head_start_announces_its_waits_and_compiles_for_the_new_number_of_eli
     assert counts[0] > counts[-1] == 1
 
 
-def test_a_wrong_model_is_dropped(line_model, caplog):
+def test_a_wrong_model_is_dropped(line_model, caplog, short_fits):
     saved = read_model(line_model)
     saved.weights["targets"]["std"] *= 20
     saved.write(Path("wrong.npz"))
-    settings = {"offline_updates": 50, "warmup_steps": 50, "model.load": "wrong.npz", "env.termination": "never"}
-    run = mbpo_tf.train(tiny_config(LINE, settings, steps=60, utd=1))
+    settings = FIRST_REFIT | {"model.load": "wrong.npz"}
+    run = mbpo_tf.train(tiny_config(LINE, settings, steps=52, utd=1))
     assert "so the run drops it" in caplog.text
-    assert run.metrics[-1]["pool/real_rows"] == 60
+    assert run.metrics[-1]["pool/real_rows"] == 52
     assert mbpo_tf.Learner.load(run).model.newest.model.fits == 1  # before any update meets the new ensemble
 
 
 @pytest.mark.parametrize("shift", [0, 1])
-def test_a_head_start_notices_that_the_reward_has_changed(line_model, shift, caplog):
+def test_a_head_start_notices_that_the_reward_has_changed(line_model, shift, caplog, short_fits):
     def task():
         return gym.wrappers.TransformReward(gym.make(LINE), lambda reward: reward - 2 * shift * reward)
 
-    settings = {"offline_updates": 50, "warmup_steps": 50, "model.load": line_model, "env.termination": "never"}
+    settings = FIRST_REFIT | {"model.load": line_model}
     run = mbpo_tf.train(tiny_config(None, settings | {"warmup_policy": "uniform"}, steps=51, utd=1), env_factory=task)
     assert ("reward is not the one that the loaded model learned" in caplog.text) == shift
     assert (run.metrics[-1]["pool/real_rows"] == 51) == shift
 
 
-def test_an_agent_that_left_the_data_starts_afresh_and_the_penalty_fades(line_model, monkeypatch):
+def test_an_agent_that_left_the_data_starts_afresh_and_the_penalty_fades(line_model, monkeypatch, short_fits):
     monkeypatch.setattr("mbpo_tf.head_start.HANDOVER_STEPS", 8)
     settings = config(
         {"offline_updates": 2, "warmup_steps": 2, "jit": False, "model.max_steps": 1}, load_model=line_model
@@ -111,12 +114,12 @@ def test_an_agent_that_left_the_data_starts_afresh_and_the_penalty_fades(line_mo
         assert (starts.min() == len(learner.replay_buffer) - 2) == is_afresh
 
 
-def test_a_head_start_audits_its_rules_on_the_real_steps(line_model, caplog):
-    settings = {"offline_updates": 50, "warmup_steps": 50, "model.load": line_model, "env.termination": "never"}
+def test_a_head_start_audits_its_rules_on_the_real_steps(line_model, caplog, short_fits):
+    settings = FIRST_REFIT | {"model.load": line_model}
     plan = make_plan(settings := tiny_config(LINE, settings | {"env.reward": GOAL["env.objective"]}, steps=60))
     learner = mbpo_tf.Learner.from_plan(plan)
     learner.learn()
-    assert learner.offline_updates == 50
+    assert learner.offline_updates == 5
     for _ in range(settings.warmup_steps):
         learner.observe([0.0], [3.0], -0.2, [0.2], False, False)
     assert "reward rule disagrees" not in caplog.text
@@ -130,7 +133,7 @@ def test_in_model_suits_every_preset(line_model, preset):
     assert make_plan(config({}, preset=preset, load_model=line_model, in_model=True)).config.starts_in_model
 
 
-def test_a_model_is_fitted_to_the_objective(line_data):
+def test_a_model_is_fitted_to_the_objective(line_data, short_fits):
     small = {"model.hidden_dim": 16, "model.hidden_layers": 1, "model.num_networks": 2, "model.num_elites": 1}
     saved = mbpo_tf.fit_dynamics(line_data, LINE, overrides=small | GOAL | {"model.max_steps": 1}).saved()
     assert saved.objective == GOAL["env.objective"]

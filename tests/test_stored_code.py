@@ -78,7 +78,7 @@ def rollout(**trust):
     "call",
     [
         rollout,
-        lambda **trust: mbpo_tf.fit_dynamics("run", **trust).as_env(),
+        lambda **trust: mbpo_tf.fit_dynamics("run", overrides=["model.max_steps=1"], **trust).as_env(),
         lambda **trust: mbpo_tf.Planner(mbpo_tf.load_dynamics("run", **trust)),
         lambda **trust: mbpo_tf.Planner(mbpo_tf.load_dynamics("run", "Line-v0"), agent="run", **trust),
         lambda **trust: mbpo_tf.Learner.load("run", **trust),

@@ -76,7 +76,7 @@ def npz_arrays(archive: zipfile.ZipFile) -> dict[str, Stored]:
 
 def dict_arrays(source: Mapping[str, Any]) -> dict[str, Stored]:
     """The values may be arrays, lists or tensors. They are copied, never changed."""
-    given = {str(key): source[key] for key in source}
+    given = {str(key): source[key] for key in source if source[key] is not None}
     while nested := [key for key in given if isinstance(given[key], Mapping)]:
         given |= {f"{nested[0]}/{key}": values for key, values in given.pop(nested[0]).items()}
     arrays = {}

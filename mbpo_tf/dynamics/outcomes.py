@@ -83,9 +83,9 @@ class Outcomes(keras.Layer):
         reward = xp.clip(mean[:, :1], low[0], high[0]) + (std * noise)[:, :1]  # to clip its noise would move its mean
         obs = xp.clip(drawn[:, 1:], low[1:], high[1:])
 
-        level = xp.minimum(luck / xp.maximum(rate, 1e-9), 1 - 1e-6) * LEVELS + LEVELS * np.arange(
-            spaces.frame_dim, dtype="f"
-        )
+        # Rounded down before the column's offset is added, where float32 could round it up into the next column.
+        level = xp.floor(xp.minimum(luck / xp.maximum(rate, 1e-9) * LEVELS, LEVELS - 1.0))
+        level += LEVELS * np.arange(spaces.frame_dim, dtype="f")
         level = xp.take(xp.reshape(values["levels"], (-1,)), level.astype(int) if xp is np else xp.cast(level, "int32"))
         obs = xp.where(rate < 0, obs, xp.where(luck < rate, level, frame))
         if spaces.is_exogenous.any():

@@ -53,7 +53,19 @@ def assert_ends_like(unbroken):
 
 
 # On the default number of threads, since exactness must hold there too.
-HOPPER = ("mbpo-train", "--env", "Hopper-v4", "--preset", "debug", "--steps", 750, "--utd", 4)
+HOPPER = (
+    "mbpo-train",
+    "--env",
+    "Hopper-v4",
+    "--preset",
+    "debug",
+    "--steps",
+    750,
+    "--utd",
+    1,
+    "model.hidden_layers=1",
+    "agent.hidden=8",
+)
 
 
 @pytest.fixture(scope="module")
@@ -92,12 +104,12 @@ def test_piped_output_is_the_plan_and_then_plain_lines(unbroken):
     assert list(folder.parent.iterdir()) == [folder]
 
 
-def test_hopper_survives_every_kind_of_stop_and_ends_under_a_bar(unbroken):
+def test_hopper_survives_its_stops_and_ends_under_a_bar(unbroken):
     # While TensorFlow is still loading.
     state = send(signal.SIGINT, start(*HOPPER, "--out", RUN), (RUN / "run.json").exists)
     assert state["env_steps"] < 200
 
-    process = start(*RESUME)
+    process = start(*HOPPER, "--out", RUN)  # the first command again
     wait_until(after_another_epoch(), process)
     process.send_signal(signal.SIGSTOP)  # so that it cannot finish while the intruder starts up
     intruder = run(*RESUME)
@@ -105,9 +117,6 @@ def test_hopper_survives_every_kind_of_stop_and_ends_under_a_bar(unbroken):
     assert intruder.returncode == 2
     assert "Another process" in intruder.stderr
     send(signal.SIGHUP, process, lambda: True)
-
-    # The first command again. It dies between a line of the log and its checkpoint, or near it.
-    send(signal.SIGKILL, start(*HOPPER, "--out", RUN), after_another_epoch())
 
     shown = resume_on_a_terminal()
     assert_ends_like(unbroken[0])

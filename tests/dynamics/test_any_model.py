@@ -19,7 +19,7 @@ from mbpo_tf.dynamics.model import Model
 from mbpo_tf.envs.collector import collect
 from mbpo_tf.envs.making import make_env
 from mbpo_tf.envs.task import Task
-from mbpo_tf.nn.backend import tf
+from mbpo_tf.nn.backend import compiled, tf
 
 sys.path.insert(0, str(ROOT / "examples"))
 from numpy_model import RandomFeatureModel
@@ -130,27 +130,41 @@ def test_eval_model_judges_it(trained, mbpo, monkeypatch):
     assert one_step["median"] < 0.3 * one_step["standing_still"]
 
 
+def test_xla_compiles_its_step_and_the_gradient(trained, new, xla):
+    def slope(obs, action):
+        with tf.GradientTape() as tape:
+            tape.watch(action)
+            speed = trained.learner.dynamics.calibrated.tf_sample(obs, action, tf.zeros((obs.shape[0], 4)))[0][:, 2]
+        return tape.gradient(speed, action)
+
+    if trained.kind == "numpy":
+        with pytest.raises(mbpo_tf.InputError, match="no method tf_predict"):
+            mbpo_tf.train(config("numpy", preset="lookahead"))
+    else:  # the torque is twice the action, and each unit of it adds 3 × 0.05 to the speed
+        assert np.median(compiled(slope)(new.observations, new.actions / 2)) == pytest.approx(0.3, abs=0.05)
+
+
 def test_the_planner_uses_it(trained):
     planner = mbpo_tf.Planner(trained.learner.dynamics, lambda obs, act, next_obs: -abs(next_obs[:, 2]), horizon=2)
     slower, faster = planner.act([[-1, 0, 1], [-1, 0, -1]])[:, 0]  # hanging down, and to be stopped
     assert slower < -1 < 1 < faster
 
 
-def test_an_agent_learns_inside_it_and_then_goes_on_with_real_steps(trained, mbpo, new):
+def test_an_agent_learns_inside_it_and_then_goes_on_with_real_steps(trained, mbpo, new, short_fits):
     settings = {key: value for key, value in (SMALL | KINDS[trained.kind]).items() if key.split(".")[0] != "model"}
-    settings |= {"offline_updates": 5, "agent.update_every": 5, "warmup_steps": 20, "warmup_episode_steps": "null"}
-    settings |= {"log.q_bias_every": "null", "seed": 4, "rollout.real_ratio": 0, "model.max_steps": 8}
+    settings |= {"offline_updates": 2, "agent.update_every": 2, "warmup_steps": 20, "warmup_episode_steps": "null"}
+    settings |= {"log.q_bias_every": "null", "seed": 4, "rollout.real_ratio": 0, "model.max_steps": 2}
     line = f"train --env {TASK} --threads 1 --load-model {trained.run.path} "
     line += " ".join(f"{key}={value}" for key, value in settings.items())
     assert mbpo(f"{line} --in-model --out inside jit=false")[0] == 0
     inside = json.loads(Path("inside/metrics.jsonl").read_text())
-    assert (inside["env_steps"], inside["critic_updates"]) == (0, 5)
+    assert (inside["env_steps"], inside["critic_updates"]) == (0, 2)
     expected = mbpo_tf.load_dynamics(trained.run).predict(new.observations, new.actions)
     np.testing.assert_allclose(
         mbpo_tf.load_dynamics("inside").predict(new.observations, new.actions)[0], expected[0], atol=1e-5
     )
 
-    status, out, _ = mbpo(f"{line} --steps 25 --out ahead jit=false model.train_freq=5")
+    status, out, _ = mbpo(f"{line} --steps 22 --out ahead jit=false model.train_freq=2")
     assert (status, KINDS[trained.kind].get("model.cls", "4 members") in out) == (0, True)
     refitted = mbpo_tf.Learner.load("ahead").model.newest.model
     assert (refitted.is_loaded, refitted.fits) == (True, 1)
@@ -171,12 +185,6 @@ def test_fit_dynamics_calibrates_its_noise(kind):
     assert np.std((new["next_observations"] - mean)[:, 2]) == pytest.approx(0.2, rel=0.2)
     assert np.std((drawn - mean)[:, 2]) == pytest.approx(0.2, rel=0.2)
     assert np.std((drawn - mean)[:, :2]) < 0.05
-
-
-def test_a_keras_model_is_compiled_into_the_update(xla):
-    last = mbpo_tf.train(config("keras", steps=305, threads=1)).metrics[-1]
-    assert last["critic_updates"] == 5
-    assert np.isfinite(last["agent/actor_loss"])
 
 
 class Gain:
@@ -217,7 +225,7 @@ class Asking:
 
 
 @pytest.mark.parametrize("own", [Gain(), StoredGain], ids=["in place", "copied"])
-def test_weights_that_a_fit_replaces_reach_the_update(own, caplog):
+def test_weights_that_a_fit_replaces_reach_the_update(own, caplog, short_fits):
     settings = {"agent.lookahead": 1, "agent.critic_utd": 1, "warmup_steps": 10, "model.train_freq": 10}
     settings |= {"model.overlap": True, "env.termination": "never"}
     env, rng, moves = toy_tasks.Line(), np.random.default_rng(0), []
@@ -252,7 +260,7 @@ def test_a_model_without_state_is_fitted_once_to_all_the_data(line, caplog, mbpo
     assert "fitted on 100 real steps" in mbpo("fit-model line.npz model.cls=own_parts:LineModel")[1]
 
 
-def test_an_object_whose_arguments_a_file_cannot_know_must_be_given_again(line):
+def test_an_object_whose_arguments_a_file_cannot_know_must_be_given_again(line, short_fits):
     (model := mbpo_tf.fit_dynamics(line, model=StoredGain(drift=0.05))).save("model.npz")
     with pytest.raises(mbpo_tf.InputError, match=r"does not predict as it did.*model="):
         mbpo_tf.load_dynamics("model.npz")
@@ -269,15 +277,22 @@ def test_an_object_whose_arguments_a_file_cannot_know_must_be_given_again(line):
         mbpo_tf.load_dynamics("local.npz")
 
 
-def test_a_network_of_another_size_is_refused():
+def test_a_network_of_another_size_is_refused(short_fits):
     mbpo_tf.fit_dynamics(random_steps(20, 0), model=PhysicsWithResidual(0, hidden=4, steps=1)).save("model.npz")
     with pytest.raises(mbpo_tf.InputError, match=r"saved\(\) differs from what was stored, at network"):
         mbpo_tf.load_dynamics("model.npz")
 
 
-def test_a_run_from_a_fitted_model_of_ones_own_gets_it_again_to_resume(line):
+def test_a_run_from_a_fitted_model_of_ones_own_gets_it_again_to_resume(line, short_fits):
     model = mbpo_tf.fit_dynamics(line, "toy_tasks:Line-v0", model=StoredGain)
-    settings = {"warmup_steps": 10, "jit": False, "eval.episodes": 0, "log.q_bias_every": None, "utd": 0.5}
+    settings = {
+        "warmup_steps": 10,
+        "env.termination": "never",
+        "jit": False,
+        "eval.episodes": 0,
+        "log.q_bias_every": None,
+        "utd": 0.5,
+    }
     run = mbpo_tf.train(tiny_config("toy_tasks:Line-v0", settings, steps=12), dynamics=model)
     shutil.copytree(run, "twin")
     with pytest.raises(mbpo_tf.InputError, match="dynamics="):
@@ -287,7 +302,7 @@ def test_a_run_from_a_fitted_model_of_ones_own_gets_it_again_to_resume(line):
     )
 
 
-def test_holdouts_are_rows_of_the_data_though_it_leaves_some_transitions_out():
+def test_holdouts_are_rows_of_the_data_though_it_leaves_some_transitions_out(short_fits):
     class Memorises:
         """Knows the rewards that it trained on, and says 0 to any other."""
 

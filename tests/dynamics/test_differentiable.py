@@ -14,12 +14,13 @@ from mbpo_tf.dynamics.correction import Correction
 from mbpo_tf.dynamics.differentiable import DifferentiableModel
 from mbpo_tf.dynamics.ensemble import Progress
 from mbpo_tf.dynamics.making import make_model
+from mbpo_tf.dynamics.outcomes import LEVELS, Outcomes
 from mbpo_tf.dynamics.ruled_model import RuledModel
 from mbpo_tf.dynamics.splits import Split
 from mbpo_tf.envs.making import make_env
 from mbpo_tf.envs.rules import Rules, never
 from mbpo_tf.nn import losses
-from mbpo_tf.nn.backend import tf
+from mbpo_tf.nn.backend import keras, tf
 from mbpo_tf.nn.distributions import Noise
 
 OBS, ACTION = np.split(np.random.default_rng(0).uniform(-1, 1, (7, 3)).astype(np.float32), [2], axis=1)
@@ -88,6 +89,20 @@ def test_sampled_states_stay_within_a_quarter_of_the_range_seen():
     in_rollouts = model.sample(OBS, ACTION, np.random.default_rng(0), False, False).outcome[:, 1:]
     for outcome in (in_rollouts, differentiable(model).step(OBS, ACTION, Noise(0, tf.constant(0)), 0)[0].numpy()):
         assert (outcome.min(), outcome.max()) == pytest.approx((-0.01, 0.05))
+
+
+@pytest.mark.parametrize("xp", [np, keras.ops])
+def test_each_of_many_held_inputs_jumps_only_to_its_own_levels(xp):
+    size, rate = 50, 0.5
+    values = {
+        "low": np.full(1 + size, -99, "f"),
+        "high": np.full(1 + size, 99, "f"),
+        "jump_rate": np.full(size, rate, "f"),
+    }
+    values["levels"] = np.arange(size, dtype="f")[:, None].repeat(LEVELS, axis=1)
+    zeros, noise = np.zeros((2, 1 + size), "f"), np.float32([[-1e-6], [3]]).repeat(1 + size, axis=1)  # a jump, and none
+    drawn = Outcomes(unit_spaces(size, 1)).draw(xp, values, zeros[:, 1:], zeros, 0, noise)
+    np.testing.assert_array_equal(drawn[:, 1:], [np.arange(size), np.zeros(size)])
 
 
 @pytest.mark.parametrize(("bias", "expected"), [(0.5, 0.5), (50, 2)])
@@ -182,10 +197,11 @@ def test_a_users_rules_are_distilled():
     np.testing.assert_allclose(terminals[is_clear], next_obs[is_clear, 1] > 0.5, atol=0.01)
 
 
-def test_a_run_with_a_learned_termination_and_a_users_reward_resumes_exactly():
+def test_a_run_with_a_learned_termination_and_a_users_reward_resumes_exactly(short_fits):
     settings = {"env.reward": "toy_tasks:distance_cost", "env.termination": "learned", "rollout.real_ratio": "auto"}
     settings |= {"warmup_steps": 200, "epoch_length": 50, "eval.episodes": 1, "agent.lookahead": 1, "agent.hidden": 8}
-    settings |= {"model": {"hidden_dim": 8, "hidden_layers": 1, "max_steps": 16, "train_freq": 40}}
+    settings |= {"model": {"hidden_dim": 8, "hidden_layers": 1, "max_steps": 2, "train_freq": 40}}
+    settings |= {"jit": False, "agent.critic_utd": 0.1}
     settings |= {"rollout.batch_size": 50, "rollout.schedule": [0, 0, 2, 2]}
 
     def train(out, steps):

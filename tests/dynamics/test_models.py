@@ -76,8 +76,8 @@ def test_refreshing_the_normaliser_moves_no_prediction(hopper_run):
 
 def test_training_goes_on_from_a_loaded_model_and_resumes_without_the_file(hopper_run, caplog):
     shutil.copy(hopper_run.path / "model.npz", "mine.npz")
-    overrides = {"model.hidden_dim": 5, "model.max_steps": 1, "model.lr": 1e-5, "log.q_bias_every": None}
-    settings = {"load_model": "mine.npz", "utd": 1, "seed": 1}
+    overrides = {"model.hidden_dim": 5, "model.max_steps": 1, "model.lr": 1e-5, "jit": False, "log.q_bias_every": None}
+    settings = {"load_model": "mine.npz", "utd": 0.05, "seed": 1}
     whole = mbpo_tf.train(tiny_config("Hopper-v5", overrides, steps=300, **settings))
     assert "The model is of Hopper-v4, not Hopper-v5" in caplog.text
     assert whole.metrics[0]["model/holdout_mse"] < 2 * hopper_run.metrics[-1]["model/holdout_mse"]
@@ -91,8 +91,8 @@ def test_training_goes_on_from_a_loaded_model_and_resumes_without_the_file(hoppe
 
 
 def test_a_frozen_model_stays_as_it_is(mbpo, hopper_run):
-    line = f"--env Hopper-v4 --preset debug --utd 1 --threads 1 --load-model {hopper_run.path}:0 --freeze-model"
-    status, stdout, _ = mbpo(f"train {line} --out run --steps 300")
+    line = f"--env Hopper-v4 --preset debug --utd 0.05 jit=false --load-model {hopper_run.path}:0 --freeze-model"
+    status, stdout, _ = mbpo(f"train {line} --threads 1 --out run --steps 300")
     assert status == 0
     assert "3 members of 4×32, frozen" in stdout
     loaded, kept = (
@@ -131,7 +131,7 @@ def test_a_model_that_cannot_be_used_is_refused(mbpo, hopper_run, arguments, mes
     assert not Path("runs").exists()
 
 
-def test_fit_model_beats_the_runs_own_and_eval_model_shows_it(mbpo, hopper_run):
+def test_fit_model_beats_the_runs_own_and_eval_model_shows_it(mbpo, hopper_run, monkeypatch):
     settings = "model.hidden_dim=48 model.lr=3e-3 model.normalize_targets=true"
     fit = f"fit-model {hopper_run.path} --out models/new.npz {settings}"
     assert mbpo(f"{fit} --threads 1")[0] == 0
@@ -144,7 +144,9 @@ def test_fit_model_beats_the_runs_own_and_eval_model_shows_it(mbpo, hopper_run):
         assert "90% intervals hold" in stdout
         return json.loads(Path(out, "summary.json").read_text())["horizon"][0]["median"]
 
-    assert one_step_error("models/new.npz", "new") < one_step_error(hopper_run.path, "old") / 2
+    new_error = one_step_error("models/new.npz", "new")
+    monkeypatch.setattr("mbpo_tf.dynamics.assessment.plot_trajectories", lambda *_: None)  # most of the time
+    assert new_error < one_step_error(hopper_run.path, "old") / 2
     assert {"errors.png", "trajectory_0.png"} <= {path.name for path in Path("new").iterdir()}
 
 

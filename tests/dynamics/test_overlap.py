@@ -11,7 +11,8 @@ from helpers import assert_same_run, tiny_config
 from mbpo_tf.core.errors import NonFiniteError, TrainingError
 from mbpo_tf.dynamics.model import Model
 
-SETTINGS = {"warmup_steps": 40, "epoch_length": 25, "model.train_freq": 20, "model.overlap": True, "utd": 1}
+SETTINGS = {"warmup_steps": 40, "epoch_length": 25, "model.train_freq": 20, "model.overlap": True, "utd": 0.25}
+SETTINGS |= {"model.max_steps": 16, "model.hidden_layers": 1, "agent.hidden": [8]}
 
 
 def train(out, threads, steps=120, callbacks=()):

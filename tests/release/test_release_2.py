@@ -117,7 +117,7 @@ def test_a_learner_opens_whole(run):
 
 
 @pytest.mark.parametrize("run", RUNS)
-def test_a_stopped_run_goes_on_to_its_end(run):
+def test_a_stopped_run_goes_on_to_its_end(run, short_fits):
     (stop, end), (numbers, obs, _) = RUNS[run], numbers_of(run)
     earlier = [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
     rows = mbpo_tf.resume(run, trust=["stored_parts"]).metrics

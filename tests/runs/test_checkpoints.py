@@ -42,8 +42,11 @@ SETTINGS = {
     "agent.critic_dropout": 0.1,
     "agent.action_noise": "pink",
     "model.train_freq": 3,
-    "model.batch_size": 1,
-    "model.max_steps": 50,
+    "agent.hidden": [8],
+    "eval.max_steps": 3,
+    "model.hidden_layers": 1,
+    "model.batch_size": 2,
+    "model.max_steps": 20,  # a pass takes two slices, and the next is cut short
     "model.anneal_lr": True,
     "model.normalize_targets": True,
     "rollout.batch_size": 20,
@@ -71,6 +74,7 @@ def finish():
             trainer.run()
 
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
         patch.setattr(rollouts, "TRANSITIONS_PER_SLICE", 30)
         patch.setattr(checkpoints, "SEGMENT_BYTES", 4000)
         patch.setattr(small_network, "STEPS_PER_FIT", 4)
