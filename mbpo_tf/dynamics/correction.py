@@ -22,10 +22,13 @@ from mbpo_tf.nn.small_network import SmallNetwork
 LEARNING_RATE = 1e-3
 # The scales of the inputs and of δ follow about the last 500 batches.
 SLOW_RATE = 0.002
+# Of a typical reward. In hindsight most steps are at their goal, so a whole one could outbid the goal.
+LIMIT_WITH_GOALS = 0.2
 
 
 class Correction:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, has_goals: bool = False) -> None:
+        self._share = LIMIT_WITH_GOALS if has_goals else 1.0
         size = layout.obs_dim + layout.act_dim
         self._inputs = Standardizer("inputs", size)
         self._head = SmallNetwork((size, 1), Stream.CORRECTION_WEIGHTS, LEARNING_RATE)
@@ -48,7 +51,7 @@ class Correction:
         rate = tf.maximum(1 / tf.cast(optimizer.steps + 1, tf.float32), SLOW_RATE)
         self._inputs.follow(tf.concat([obs, action], axis=-1), rate)
         self._mean_square.assign_add(rate * (tf.reduce_mean(tf.square(delta)) - self._mean_square))
-        self._limit.assign_add(rate * (tf.reduce_mean(tf.abs(real.reward)) - self._limit))
+        self._limit.assign_add(rate * (self._share * tf.reduce_mean(tf.abs(real.reward)) - self._limit))
         unit = tf.sqrt(self._mean_square)
         with optimizer.tape() as tape:
             output = self._relative(obs, action)

@@ -24,7 +24,8 @@ NEGLIGIBLE = 1e-4
 class DifferentiableModel:
     def __init__(self, model: RuledModel, config: Config) -> None:
         self._model, self._config = model, config.rollout
-        self.correction = Correction(Layout(model.model.spaces.obs_dim, model.model.spaces.act_dim))
+        spaces = model.model.spaces
+        self.correction = Correction(Layout(spaces.obs_dim, spaces.act_dim), has_goals=bool(spaces.goal))
         self._change_cost, self.has_limit = config.env.action_change_cost, config.cost_limit is not None
         # A cost that has never been seen cannot be learned, so staying near the controller's data is the protection.
         self.is_fenced = self.has_limit and config.starts_as_copy and not config.env.cost
