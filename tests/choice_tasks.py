@@ -15,6 +15,16 @@ LEVERS = {
         lambda a: a["dial"] * (2 * a["gears"][0][0] - 1) * a["gears"][1] / 2,
     ),
 }
+# Enough for these tasks, in seconds.
+SMALL_SAC = {
+    "algo": "sac",
+    "warmup_steps": 500,
+    "agent.critic_utd": 3,
+    "agent.hidden": [64, 64],
+    "agent.batch_size": 64,
+}
+SMALL_SAC |= {"agent.tau": 0.05, "agent.discount": 0.9, "agent.alpha": 0.1, "log.q_bias_every": None}
+SMALL_SAC |= {"agent.actor_lr": 2e-3, "agent.critic_lr": 2e-3, "agent.alpha_lr": 2e-3}
 
 
 class Lever(gym.Env):

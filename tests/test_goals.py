@@ -8,7 +8,7 @@ import pytest
 from gymnasium.spaces import Dict, Discrete, MultiBinary
 
 import mbpo_tf
-from choice_tasks import Target
+from choice_tasks import SMALL_SAC, Target
 from helpers import assert_same_run, drive, tiny_config
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.schema import EnvConfig
@@ -25,7 +25,6 @@ ACHIEVED, GOAL = slice(0, 2), slice(2, 4)
 BRIEF = {"jit": False, "warmup_steps": 300, "steps": 303, "agent.critic_utd": 1, "log.q_bias_every": None}
 BRIEF |= {"model.max_steps": 4, "model.train_freq": 2, "rollout.batch_size": 200}
 DEFAULT = BRIEF | {"agent.lookahead": 1, "rollout.real_ratio": 0, "model.overlap": True, "env.history": 2}
-SAC = {"algo": "sac", "preset": "fast", "warmup_steps": 500, "agent.critic_utd": 4}
 
 
 def distances(next_obs):
@@ -201,7 +200,7 @@ def test_the_robotics_tasks_need_no_import_and_revive_no_retired_ones():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("settings", [{}, {"env.kwargs.ends": True}, SAC])
+@pytest.mark.parametrize("settings", [{}, {"env.kwargs.ends": True}, SMALL_SAC])
 def test_one_policy_reaches_any_goal(settings):
     run = mbpo_tf.train(mbpo_tf.load_config(None, settings, env=TARGET, steps=2000, threads=1))
     assert score_policy(run, None, 50, 0, None, trust=TRUST)["success_rate"] > 0.9
@@ -209,7 +208,7 @@ def test_one_policy_reaches_any_goal(settings):
 
 @pytest.mark.slow
 def test_sac_flips_bits_in_hindsight():
-    config = mbpo_tf.load_config(None, SAC | {"eval.episodes": 30}, steps=2000, threads=1)
+    config = mbpo_tf.load_config(None, SMALL_SAC | {"eval.episodes": 30}, steps=4000, threads=1)
     run = mbpo_tf.train(config, env_factory=lambda: gym.wrappers.TimeLimit(Bits(), 12))
     assert run.metrics[-1]["eval/success_rate"] > 0.9
 

@@ -14,7 +14,7 @@ import pytest
 from gymnasium.vector.utils import batch_space, iterate
 
 import mbpo_tf
-from choice_tasks import LEVERS, Orchard
+from choice_tasks import LEVERS, SMALL_SAC, Orchard
 from helpers import ROOT, assert_same_run, tiny_config
 from mbpo_tf.envs.making import make_env
 from mbpo_tf.envs.task import Task
@@ -236,7 +236,7 @@ def last_return(env, settings):
     [
         *((kind, {"steps": 1600}) for kind in LEVERS),
         ("dict", {"preset": "fast", "steps": 1000}),
-        ("multi", {"algo": "sac", "preset": "fast", "warmup_steps": 500, "steps": 2000}),
+        ("multi", SMALL_SAC | {"steps": 2000}),
         ("tuple", {"algo": "cql", "preset": "fast", "offline_updates": 4000}),
         ("discrete", {"algo": "combo", "preset": "fast", "offline_updates": 3000, "model.max_steps": 500}),
     ],
@@ -262,9 +262,7 @@ def test_cloning_finds_the_commonest_choice_and_the_dial():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "settings", [{"steps": 2000}, {"algo": "sac", "preset": "fast", "warmup_steps": 500, "steps": 3000}]
-)
+@pytest.mark.parametrize("settings", [{"steps": 2000}, SMALL_SAC | {"steps": 2000}])
 def test_the_policy_does_not_rely_on_a_masked_action(settings):
     assert last_return(ORCHARD, settings) == pytest.approx(Orchard.BEST)
 
