@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from mbpo_tf.dynamics.io.loading import load_dynamics
     from mbpo_tf.dynamics.pretraining import fit_dynamics
     from mbpo_tf.dynamics.protocol import DynamicsModel
+    from mbpo_tf.estimation.estimating import estimate
+    from mbpo_tf.estimation.results import Estimate
     from mbpo_tf.exploration import ExplorationRule, ExplorationStep
     from mbpo_tf.learner import Learner
     from mbpo_tf.planning import Planner
@@ -31,6 +33,7 @@ __all__ = [
     "Dynamics",
     "DynamicsModel",
     "Episode",
+    "Estimate",
     "ExplorationRule",
     "ExplorationStep",
     "InputError",
@@ -44,6 +47,7 @@ __all__ = [
     "Transition",
     "Transitions",
     "__version__",
+    "estimate",
     "fit_dynamics",
     "load_config",
     "load_dataset",
@@ -64,6 +68,8 @@ _HOMES = {
     "Dynamics": "dynamics.dynamics",
     "load_dynamics": "dynamics.io.loading",
     "DynamicsModel": "dynamics.protocol",
+    "estimate": "estimation.estimating",
+    "Estimate": "estimation.results",
     "ExplorationRule": "exploration",
     "ExplorationStep": "exploration",
     "fit_dynamics": "dynamics.pretraining",

@@ -13,10 +13,12 @@ from threadpoolctl import threadpool_limits
 from mbpo_tf.callbacks.protocol import check_callback, named_callbacks
 from mbpo_tf.callbacks.recording import wandb_callbacks
 from mbpo_tf.callbacks.stopping import StopRequest, StopRequested
+from mbpo_tf.callbacks.verdict import Verdict
 from mbpo_tf.config.schedule import describe_position
 from mbpo_tf.config.schema import Config
 from mbpo_tf.core.errors import InputError, Interrupted, NonFiniteError, TrainingError, one_line
 from mbpo_tf.envs.task import EnvironmentFault
+from mbpo_tf.estimation.results import Estimate
 from mbpo_tf.learner import Learner
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.metrics import Metrics
@@ -32,6 +34,8 @@ class Result(os.PathLike[str]):
     path: Path
     metrics: list[Metrics]
     """One dict for each epoch, as in `metrics.jsonl`."""
+    estimate: Estimate | None = None
+    """For a run on a dataset with no real steps: of the policy that it hands over, if one could be made."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -121,23 +125,25 @@ def execute(
             named, learner = named_callbacks(plan.config.callbacks), Learner.from_plan(plan)
             folder.update_record(device=learner.device)
             with wandb_callbacks(plan.config, folder) as loggers:
-                trainer = Trainer(learner, folder, [*loggers, *named, *callbacks], stop)
-                _run(trainer, folder)
+                verdict = Verdict(folder, stop.check)
+                trainer = Trainer(learner, folder, [*loggers, *named, *callbacks, verdict], stop)
+                estimate = _run(trainer, verdict, folder)
             message = f"A callback ended the run at {learner.where}." if learner.is_stopped else None
             clock = {"env_steps": learner.env_steps, "offline_updates": learner.offline_updates}
             folder.update_record(status="finished", message=message, **clock)
         except BaseException as error:
             _record_and_raise(error, folder)
-    return Result(folder.path, trainer.recorder.log.rows)
+    return Result(folder.path, trainer.recorder.log.rows, estimate)
 
 
-def _run(trainer: Trainer, folder: RunFolder) -> None:
+def _run(trainer: Trainer, verdict: Verdict, folder: RunFolder) -> Estimate | None:
     """Save what can be saved when the loop ends early, and say where that was."""
     learner, task = trainer.learner, trainer.learner.plan.task
     try:
         try:
             with task.closed_on_error() if task else nullcontext():
                 trainer.run()
+            return verdict.deliver(learner)
         except StopRequested as reason:
             trainer.save()
             message = f"Stopped by {reason} at {_reached(learner)}, and saved. {_how_to_resume(folder)}"

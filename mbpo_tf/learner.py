@@ -14,6 +14,7 @@ from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.storage import State
 from mbpo_tf.dynamics.dynamics import Dynamics
 from mbpo_tf.experience import Experience
+from mbpo_tf.policies.actors import Actor
 from mbpo_tf.policies.evaluation import STEPS_WITHOUT_TIME_LIMIT
 from mbpo_tf.realtime import Background
 from mbpo_tf.runs.metrics import Metrics, prefixed
@@ -84,6 +85,7 @@ class Learner(Experience):
         self.model, self.dynamics = model, dynamics
         self.model_pool = self.imagination.pool if self.imagination else None
         self.offline_updates, self.is_stopped = 0, False
+        self.clone: Actor | None = None  # the copy of the log, for a callback to take
         self._learned_steps = 0  # the real steps whose updates are done
         if len(real):
             agent.prepare(real.rows())
@@ -143,6 +145,7 @@ class Learner(Experience):
             if is_offline:
                 if clock == 0 and config.starts_as_copy:
                     self.agent.imitate(self.replay_buffer)
+                    self.clone = self.agent.actor()
                 stop = offline_stop(config, self.offline_updates)
                 self.log(self.updates.offline(self.offline_updates, stop, real_ratio))
                 self.offline_updates = stop

@@ -8,7 +8,7 @@ import numpy as np
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.storage import State, named_arrays
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.policies.actors import Actor
+from mbpo_tf.policies.actors import Actor, TanhActor, TanhGaussianActor
 from mbpo_tf.policies.policy import read_policy
 from mbpo_tf.runs.checkpoints import read_checkpoint
 from mbpo_tf.runs.folder import RunFolder
@@ -27,7 +27,7 @@ class EarlierAgent(NamedTuple):
 
 def read_agent(source: str, spaces: Spaces) -> EarlierAgent:
     """A run gives all of its agent. A policy file has only the actor."""
-    actor, task, _ = read_policy(source)
+    actor, task, clock = read_policy(source)
     own = Spaces.from_state(task["spaces"])
     sizes = [(each.obs_dim, each.act_dim, each.history, each.action_repeat) for each in (own, spaces)]
     if sizes[0] != sizes[1] or not own.has_bounds_of(spaces):
@@ -36,11 +36,16 @@ def read_agent(source: str, spaces: Spaces) -> EarlierAgent:
             f"{own.action_low} to {own.action_high}, env.history={own.history} and "
             f"env.action_repeat={own.action_repeat}. Give this run the same."
         )
-    if checkpoint := read_checkpoint(RunFolder(source).checkpoint):
+    folder, saved = RunFolder(source), actor.state()
+    parts = {"inputs": saved["inputs"], **dict.fromkeys(("actor", "average_actor"), saved["network"])}
+    if not (checkpoint := read_checkpoint(folder.checkpoint)):
+        return EarlierAgent(source, actor, parts)
+    if not folder.estimate.exists() or clock["offline_updates"] == (last := checkpoint["offline_updates"]):
         return EarlierAgent(source, actor, checkpoint["agent"])
-    saved = actor.state()
-    networks = dict.fromkeys(("actor", "average_actor"), saved["network"])
-    return EarlierAgent(source, actor, {"inputs": saved["inputs"], **networks})
+    if isinstance(actor, TanhGaussianActor | TanhActor):  # the run handed over an earlier policy than its last
+        return EarlierAgent(source, actor, checkpoint["agent"] | parts)
+    logger.warning(f"The policy that {source} handed over needs networks that it no longer has, so its last is used.")
+    return EarlierAgent(source, read_policy(folder.candidate(last))[0], checkpoint["agent"])
 
 
 def start_from(earlier: EarlierAgent, agent: "Agent", with_optimizers: bool) -> None:

@@ -27,7 +27,7 @@ from mbpo_tf.core.version import __version__
 
 # Each has a module, whose `main` takes its options and has its help as a docstring.
 VERBS = (
-    *("train", "eval", "export", "check-env", "fit-model", "eval-model", "collect", "dataset-info"),
+    *("train", "eval", "estimate", "export", "check-env", "fit-model", "eval-model", "collect", "dataset-info"),
     *("sweep", "status", "report"),
 )
 # `train` steps one too, and catches the signals itself.

@@ -9,11 +9,13 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
 from mbpo_tf.api import Result
+from mbpo_tf.callbacks.verdict import read_verdict
 from mbpo_tf.cli.output import clock, latest_return, say
 from mbpo_tf.config.presets import recipe_name
 from mbpo_tf.config.schedule import describe_position
 from mbpo_tf.core.errors import readable
 from mbpo_tf.core.transitions import Episode
+from mbpo_tf.estimation.results import table
 from mbpo_tf.learner import Learner
 from mbpo_tf.policies.policy import read_policy
 from mbpo_tf.runs.folder import RunFolder
@@ -147,10 +149,15 @@ class Display:
             parts += [f"model mse {row['model/holdout_mse']:.3g}", f"rollout {row['model/mean_rollout_length']:.1f}"]
         say("  ".join([*parts, f"elapsed {clock(row['times/total'])}", f"ETA {self._eta(position)}"]))
         self._marks = [*self._marks[-2:], (position, time.monotonic())]
+        if position == self._config.length and self._config.dataset.path and not self._config.steps:
+            self._bar.update(self._task, description="estimating")
+            say("Choosing a policy, and estimating it against the log")
 
     def finished(self, result: Result) -> None:
         self.close()
         run = shlex.quote(str(result.path))
+        if (folder := RunFolder(result.path)).estimate.exists():
+            self._say_verdict(result, folder)
         if self._has_task:
             if total := result.metrics[-1].get("all_env_steps"):
                 say(f"The environment took {total:,} steps in all, counting every instance.")
@@ -165,6 +172,14 @@ class Display:
                 )
         else:
             say(f"Finished. Take the policy away with: mbpo export {run}")
+
+    def _say_verdict(self, result: Result, folder: RunFolder) -> None:
+        update = (found := read_verdict(folder.estimate)).update
+        say(table([found.estimate]) if found.estimate else f"Against the log: cannot tell. {found.problem}")
+        if folder.policy.exists():
+            which = f"the policy of update {update:,}" if update else "its copy of the log, from before any update"
+            say(f"The run hands over {which}: {folder.policy}")
+        self._score = latest_return([row for row in result.metrics if position_of(row) == update])
 
     def close(self) -> None:
         if self._bar.live.is_started:

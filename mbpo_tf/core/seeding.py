@@ -50,6 +50,7 @@ class Stream(IntEnum):
     MASK_BATCH = 60
     MASK_LUCK = 61
     RULE_GOALS = 62
+    ESTIMATE = 80
 
 
 def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:

@@ -1,6 +1,6 @@
 """What another policy would have earned on a logged stretch, under the same luck (Buesing et al. 2019).
 
-Whatever a member fails to predict of a logged step is taken for that step's disturbance, and added again to the
+Whatever a model fails to predict of a logged step is taken for that step's disturbance, and added again to the
 imagined one. So the logged actions give back the log itself, and noise cancels out of a comparison with it.
 """
 
@@ -9,10 +9,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from mbpo_tf.core.choices import is_choice
 from mbpo_tf.core.transitions import Batch
+from mbpo_tf.envs.history import outcome_with_past
 
 if TYPE_CHECKING:
+    from mbpo_tf.dynamics.model import Model
     from mbpo_tf.dynamics.ruled_model import RuledModel
+
+# Observations [B, S] -> actions [B, A] in [−1, 1]
+Act = Callable[[np.ndarray], np.ndarray]
 
 
 class Totals(NamedTuple):
@@ -24,17 +30,47 @@ class Totals(NamedTuple):
     """The most that any step lay out of the real observations' range, as a share of that range."""
 
 
+class World(NamedTuple):
+    """One account of how the log came about."""
+
+    member: int
+    luck: np.ndarray
+    """The disturbances [T, B, 1 + S] of [r, s′]."""
+    replayed: np.ndarray
+    """bool [S]: the observations that take their logged values, whatever the policy does."""
+
+
+class Steps(NamedTuple):
+    """Imagined steps [T, B, ...]. Rewards and costs are weighted by `alive`, the chance that the step is taken."""
+
+    obs: np.ndarray
+    action: np.ndarray
+    reward: np.ndarray
+    next_obs: np.ndarray
+    cost: np.ndarray
+    alive: np.ndarray
+
+
+def bounds_of(real: Batch) -> tuple[np.ndarray, np.ndarray]:
+    """For each transition, the numbers of the first and the last of its unbroken piece of the log."""
+    ends = (real.terminal + real.timeout > 0) | np.append((real.next_obs[:-1] != real.obs[1:]).any(axis=1), True)
+    numbers = np.arange(len(ends))
+    last = np.minimum.accumulate(np.where(ends, numbers, len(ends))[::-1])[::-1]
+    return np.maximum.accumulate(np.where(np.roll(ends, 1), numbers, 0)), last
+
+
+def evenly(values: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` of them, in their order."""
+    return values[np.linspace(0, len(values) - 1, min(count, len(values))).round().astype(int)]
+
+
 def stretches(real: Batch, horizon: int, count: int) -> tuple[Batch, np.ndarray]:
     """Up to `count` evenly spaced stretches of consecutive transitions, as [horizon, B, ...].
 
     The flags [horizon, B] are false after a stretch's episode, or its recording, has ended.
     """
-    ends = (real.terminal + real.timeout > 0) | np.append((real.next_obs[:-1] != real.obs[1:]).any(axis=1), True)
-    numbers = np.arange(len(ends))
-    last = np.minimum.accumulate(np.where(ends, numbers, len(ends))[::-1])[::-1]
-    since_start = numbers - np.maximum.accumulate(np.where(np.roll(ends, 1), numbers, 0))
-    starts = np.flatnonzero(since_start % horizon == 0)
-    starts = starts[np.unique(np.linspace(0, len(starts) - 1, count).round().astype(int))]
+    first, last = bounds_of(real)
+    starts = evenly(np.flatnonzero((np.arange(len(first)) - first) % horizon == 0), count)
     rows = starts + np.arange(horizon)[:, None]
     return Batch(*(column[np.minimum(rows, last[starts])] for column in real)), rows <= last[starts]
 
@@ -44,24 +80,49 @@ def logged(log: Batch, is_logged: np.ndarray) -> Totals:
     return Totals(reward, cost, 0 * cost)
 
 
+def residuals(model: "Model", member: int, real: Batch) -> np.ndarray:
+    """[N, 1 + S]"""
+    outcomes = np.column_stack([real.reward, real.next_obs[:, : model.spaces.frame_dim]])
+    return outcomes - model.gaussians([member], real.obs, real.action)[0][0]
+
+
+def replay(ruled: "RuledModel", member: int, log: Batch, is_logged: np.ndarray, act: Act) -> Totals:
+    """As far as the log goes, under the member's own residuals. A stretch on which the model diverges gives NaN."""
+    model, flat = ruled.model, Batch(*(column.reshape(-1, *column.shape[2:]) for column in log))
+    world = World(member, residuals(model, member, flat).reshape(*is_logged.shape, -1), model.outcomes.exogenous)
+    steps = follow(ruled, world, log, is_logged, act)
+    beyond = model.beyond_range(np.concatenate(steps.next_obs)).reshape(steps.alive.shape)
+    return Totals(steps.reward.sum(axis=0), steps.cost.sum(axis=0), ((steps.alive > 0) * np.sqrt(beyond)).max(axis=0))
+
+
 @np.errstate(invalid="ignore", over="ignore")
-def replay(
-    ruled: "RuledModel", member: int, log: Batch, is_logged: np.ndarray, act: Callable[[np.ndarray], np.ndarray]
-) -> Totals:
-    """`act` maps observations [B, S] to actions in [−1, 1]. A stretch on which the model diverges gives NaN."""
-    model, size = ruled.model, ruled.model.spaces.frame_dim
-    flat = Batch(*(column.reshape(-1, *column.shape[2:]) for column in log))
-    real = np.column_stack([flat.reward, flat.next_obs[:, :size]])
-    luck = (real - model.gaussians([member], flat.obs, flat.action)[0][0]).reshape(*is_logged.shape, -1)
-    obs, alive, exogenous = log.obs[0], np.ones(is_logged.shape[1]), np.flatnonzero(model.outcomes.exogenous)
-    reward, cost, strayed = np.zeros((3, len(obs)))
-    for step in range(int(is_logged.sum(axis=0).max())):
-        action, alive = act(obs), alive * is_logged[step]
-        mean = model.gaussians([member], obs, action)[0][0] + luck[step]
-        sample = model.likeliest(obs, action, mean, replayed=(exogenous, log.next_obs[step][:, exogenous]))
-        next_obs, own_reward, ends = ruled.judged(obs, action, sample)
-        reward += np.where(alive > 0, alive * own_reward, 0)
-        cost += np.where(alive > 0, alive * ruled.cost(obs, action, next_obs), 0)
-        strayed = np.maximum(strayed, (alive > 0) * np.sqrt(model.beyond_range(next_obs)))
+def follow(
+    ruled: "RuledModel",
+    world: World,
+    log: Batch,
+    is_logged: np.ndarray,
+    act: Act,
+    rng: np.random.Generator | None = None,
+) -> Steps:
+    """With `rng`, a policy may outlast a logged episode that terminated, and then meets the model's own noise.
+
+    So does a discrete observation throughout, since a residual says too little about which value luck would pick.
+    """
+    model, spaces = ruled.model, ruled.model.spaces
+    is_open = is_logged | (log.terminal[-1] > 0) if rng else is_logged
+    is_discrete = np.append(False, is_choice(spaces.observed_choices, spaces.frame_dim))
+    obs, alive, steps = log.obs[0], np.ones(is_logged.shape[1]), []
+    for step, is_known in enumerate(is_logged[..., None]):
+        if not ((alive := alive * is_open[step]) > 0).any():
+            break
+        action = act(obs)
+        (mean,), (std,) = model.gaussians([world.member], obs, action)
+        is_drawn = (~is_known | is_discrete) & bool(rng)
+        noise = is_drawn * (rng.standard_normal(mean.shape, np.float32) if rng else 0 * mean)
+        outcome = model.drawn(obs, mean + ~is_drawn * world.luck[step], std, noise)
+        np.copyto(outcome[:, 1:], log.next_obs[step, :, : spaces.frame_dim], where=is_known & world.replayed)
+        next_obs, reward, ends = ruled.judged(obs, action, outcome_with_past(outcome, obs, action))
+        reward, cost = (np.where(alive > 0, alive * each, 0) for each in (reward, ruled.cost(obs, action, next_obs)))
+        steps.append((obs, action, reward, next_obs, cost, alive))
         obs, alive = np.where(alive[:, None] > 0, next_obs, obs), alive * (1 - ends)
-    return Totals(reward, cost, strayed)
+    return Steps(*map(np.array, zip(*steps, strict=True)))

@@ -16,6 +16,7 @@ from mbpo_tf.core.seeding import Stream, generator
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Batch
 from mbpo_tf.dynamics.calibration import Calibration, HeldOut, fit_target_scale, known_mean
+from mbpo_tf.dynamics.drift import Drift
 from mbpo_tf.dynamics.outcomes import Outcomes
 from mbpo_tf.dynamics.predictor import Predictor
 from mbpo_tf.envs.history import outcome_with_past, with_past
@@ -50,6 +51,7 @@ class Model:
         self.target_count = 1 + spaces.frame_dim
         self.calibration = Calibration(spaces.obs_dim + spaces.act_dim, self.target_count)
         self.outcomes, self.held_out = Outcomes(spaces), HeldOut(self.target_count)
+        self._drift = Drift(spaces) if spaces.exogenous else None
         self.fits = self._data_end = 0
         self.origin: State | None = None
         """What a file says of a user's model, and below what makes another."""
@@ -76,7 +78,8 @@ class Model:
     def mean(self, obs: np.ndarray, action: np.ndarray, members: Any = None) -> Sample:
         """The likeliest step under the mean of the elites, or of the given members."""
         means, _ = self.gaussians(self.elites if members is None else members, obs, action)
-        return self.likeliest(obs, action, means.mean(axis=0))._replace(disagreement=means.std(axis=0))
+        outcome = self.drawn(obs, means.mean(axis=0), 0, np.zeros_like(means[0]))
+        return Sample(outcome_with_past(outcome, obs, action), disagreement=means.std(axis=0))
 
     def extrapolated(self, obs: np.ndarray, action: np.ndarray) -> Sample:
         """`mean`, but free to leave the range of the real steps, so that it shows what the model itself does there."""
@@ -85,13 +88,6 @@ class Model:
         frame, noise = obs[:, : self.spaces.frame_dim], np.zeros_like(means[0])
         outcome = self.outcomes.draw(np, values, frame, means.mean(axis=0), 0, noise)
         return Sample(outcome_with_past(outcome, obs, action), disagreement=means.std(axis=0))
-
-    def likeliest(self, obs: np.ndarray, action: np.ndarray, mean: np.ndarray, replayed: Any = None) -> Sample:
-        """The possible step that is nearest to `mean`. `replayed` has some observations' indices, and their values."""
-        outcome = self._drawn(obs, mean, 0, np.zeros_like(mean))
-        if replayed:
-            outcome[:, 1 + replayed[0]] = replayed[1]
-        return Sample(outcome_with_past(outcome, obs, action))
 
     def sample(
         self, obs: np.ndarray, action: np.ndarray, rng: np.random.Generator, deterministic: bool, disagreement: bool
@@ -111,7 +107,7 @@ class Model:
                 own = rank == each
                 (mean[own],), (std[own],) = self.gaussians(self.elites[each, None], obs[own], action[own])
         noise = np.zeros_like(mean) if deterministic else rng.standard_normal(mean.shape, np.float32)
-        outcome = outcome_with_past(self._drawn(obs, mean, std, noise), obs, action)
+        outcome = outcome_with_past(self.drawn(obs, mean, std, noise), obs, action)
         return Sample(outcome, self.elites[rank], *self.with_past(mean, std, obs, action), spread)
 
     def with_past(self, mean: Any, std: Any, obs: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -119,7 +115,8 @@ class Model:
         past = obs.shape[1] - self.spaces.frame_dim
         return outcome_with_past(mean, obs, action), np.pad(std, [(0, 0), (0, past)]) if past else std
 
-    def _drawn(self, obs: np.ndarray, mean: np.ndarray, std: Any, noise: np.ndarray) -> np.ndarray:
+    def drawn(self, obs: np.ndarray, mean: np.ndarray, std: Any, noise: np.ndarray) -> np.ndarray:
+        """As `Outcomes.draw`."""
         return self.outcomes.draw(np, self._arrays["outcomes"], obs[:, : self.spaces.frame_dim], mean, std, noise)
 
     def tf_sample(self, obs: Tensor, action: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -135,8 +132,11 @@ class Model:
     def _calibrated(self, xp: Any, obs: Any, action: Any, mean: Any, own_std: Any) -> tuple[Any, Any]:
         """A model's own spread counts only where it is the larger."""
         inputs, prediction = xp.concatenate([self.predictor.seen(obs), action], -1), self._as_change(xp, mean, obs)
-        shift, std = self.calibration.shift_and_std(xp, self._values(xp), inputs, prediction)
-        return mean + shift, xp.broadcast_to(std if own_std is None else xp.maximum(own_std, std), mean.shape)
+        shift, std = self.calibration.shift_and_std(xp, values := self._values(xp), inputs, prediction)
+        mean, std = mean + shift, xp.broadcast_to(std if own_std is None else xp.maximum(own_std, std), mean.shape)
+        if self._drift:
+            return self._drift.overrule(xp, values, inputs, -self._as_change(xp, 0.0, obs), mean, std)
+        return mean, std
 
     def _as_change(self, xp: Any, outcome: Any, obs: Any) -> Any:
         return outcome - xp.concatenate([0 * obs[:, :1], obs[:, : self.spaces.frame_dim]], -1)
@@ -226,7 +226,9 @@ class Model:
     def _calibrate(self, buffer: ReplayBuffer) -> None:
         """On what each member held out. Failing that, on what it trained on, until new steps widen the noise."""
         layout, predictor, scales = buffer.layout, self.predictor, self.calibration.scales
-        self.outcomes.find_held_inputs(layout.split(buffer.complete_rows(buffer.end - NEWEST_ROWS)))
+        self.outcomes.find_held_inputs(newest := layout.split(buffer.complete_rows(buffer.end - NEWEST_ROWS)))
+        if self._drift:
+            self._drift.fit_to(newest, generator(self._seed, Stream.CALIBRATION_BATCH, self.fits))
         first = layout.split(buffer.take(np.arange(1)))
         calibrates = self._calibrates or predictor.predict([0], first.obs, first.action)[1] is None
 
@@ -258,7 +260,8 @@ class Model:
             self.held_out.see(np.mean(errors, axis=0), self.gaussians(self.elites, obs, action)[0].var(axis=0))
 
     def _parts(self) -> dict[str, object]:
-        return self.calibration.parts() | {"outcomes": self.outcomes, "held_out": self.held_out}
+        drift = self._drift.named_parts() if self._drift else {}
+        return self.calibration.parts() | drift | {"outcomes": self.outcomes, "held_out": self.held_out}
 
     def fitted(self) -> State:
         """What a file or a copy needs. A model need have no state before its first fit."""

@@ -141,8 +141,8 @@ def _from_run(run: str | os.PathLike[str], overrides: Mapping[str, Any]) -> _Mat
     state = check_has_rows(folder, read_checkpoint(folder.checkpoint))
     if state["env_steps"] < 2:
         raise InputError(f"The run in {folder.path} has saved only one transition. Let it finish its first epoch.")
-    task = state["task"]
-    spaces = Spaces.from_state(task["spaces"])
+    spaces = Spaces.from_state(state["task"]["spaces"]).with_exogenous(config.env.exogenous)
+    task = state["task"] | {"spaces": spaces.state()}
     layout = Layout(spaces.obs_dim, spaces.act_dim)
     check_memory(memory_need(config, layout, fits_model=True)._replace(model_pool=0))
     data = read_real_pool(folder.checkpoint, state, layout)

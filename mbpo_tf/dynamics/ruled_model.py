@@ -62,13 +62,13 @@ class RuledModel:
         disagreement: bool = False,
     ) -> ModelStep:
         sample = self.model.sample(obs, action, rng, deterministic, disagreement)
-        next_obs, reward, ends = self.judged(obs, action, sample)
+        next_obs, reward, ends = self.judged(obs, action, sample.outcome)
         return ModelStep(next_obs, reward, ends if ends.dtype == bool else ends > rng.random(len(obs)), sample)
 
-    def judged(self, obs: np.ndarray, action: np.ndarray, sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def judged(self, obs: np.ndarray, action: np.ndarray, outcome: np.ndarray) -> tuple[np.ndarray, ...]:
         """The next observations, the rewards, and the endings or their chances."""
-        next_obs = sample.outcome[:, 1:]
-        reward = self.reward(obs, action, next_obs) if self.reward else sample.outcome[:, 0]
+        next_obs = outcome[:, 1:]
+        reward = self.reward(obs, action, next_obs) if self.reward else outcome[:, 0]
         return next_obs, reward, self.termination(obs, action, next_obs)
 
     def cost(self, obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> np.ndarray:

@@ -50,7 +50,7 @@ def follow(
         action = choose(step, obs)
         with np.errstate(invalid="ignore", over="ignore"):
             sample = model.extrapolated(obs, action) if rng is None else model.sample(obs, action, rng, False, True)
-            next_obs, reward, ends = ruled.judged(obs, action, sample)
+            next_obs, reward, ends = ruled.judged(obs, action, sample.outcome)
             rest.append((action, reward, ends, np.linalg.norm(sample.disagreement, axis=-1)))
         observations.append(obs := next_obs)
     actions, rewards, ends, disagreement = (np.stack(column, axis=1) for column in zip(*rest, strict=True))

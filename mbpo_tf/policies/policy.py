@@ -69,7 +69,7 @@ def read_policy(run_or_file: str | os.PathLike[str]) -> tuple[Actor, State, Stat
 
 
 def load_policy(run_or_file: str | os.PathLike[str]) -> Policy:
-    """The latest policy of a run folder, or the one in a `policy.npz` file."""
+    """The policy in a file, or a run's: its latest, or the one that an offline run chose at its end."""
     actor, task, _ = read_policy(run_or_file)
     return Policy(actor, Spaces.from_state(task["spaces"]))
 

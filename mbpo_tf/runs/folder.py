@@ -36,6 +36,8 @@ class RunFolder:
         self.policy = self.path / "policy.npz"
         self.best_policy = self.path / "best_policy.npz"
         self.candidate_policy = self.path / "candidate_policy.npz"
+        self.candidates = self.path / "candidates"
+        self.estimate = self.path / "estimate.json"
         self.model = self.path / "model.npz"
         self.loaded_model = self.path / "loaded_model.npz"
         self.loaded_data = self.path / "loaded_data.npz"
@@ -56,6 +58,10 @@ class RunFolder:
             raise InputError(f"{folder.path} is not a run folder. Give the folder with config.yaml and run.json.")
         folder.read_record()
         return folder
+
+    def candidate(self, update: int) -> Path:
+        """One of the policies among which an offline run chooses."""
+        return self.candidates / f"update_{update}.npz"
 
     def _contents(self) -> list[Path]:
         return [path for path in vars(self).values() if path != self.path]

@@ -145,6 +145,8 @@ def _check_calibration(state: State, shape: EnsembleShape) -> None:
     expected["outcomes/levels"] = (targets - 1, HELD_LEVELS)
     for index, (fan_in, fan_out) in enumerate(pairwise((inputs, *SMALL_HIDDEN, 3 * targets))):
         expected |= {f"head/kernel_{index}": (fan_in, fan_out), f"head/bias_{index}": (1, fan_out)}
+    expected |= {f"drift_{name}": own for name, own in expected.items()}
+    expected |= {"drift_noise/bounds": (2, inputs), "drift_noise/slope": (inputs, targets)}
     _check_arrays(state, {name: expected.get(name, (targets,)) for name, _ in named_arrays(state)})
 
 

@@ -1,0 +1,1 @@
+"""What a policy would earn, from a log alone, and whether that beats the log."""
