@@ -1,0 +1,170 @@
+"""Costs and their limit, starting from a controller, and the price of moving an action."""
+
+import json
+from pathlib import Path
+from types import SimpleNamespace as Part
+
+import gymnasium as gym
+import limit_tasks
+import numpy as np
+import pytest
+
+import mbpo_tf
+from helpers import assert_same_run
+from mbpo_tf.core.transitions import Batch, Layout
+from mbpo_tf.dynamics.outcomes import Outcomes
+from mbpo_tf.envs.history import action_change
+from mbpo_tf.envs.spaces import Spaces
+from mbpo_tf.nn import weights
+
+TINY = {"steps": 200, "warmup_steps": 100, "epoch_length": 50, "eval.episodes": 1, "rollout.batch_size": 50}
+TINY |= {"agent.hidden": [16], "agent.batch_size": 32, "agent.lookahead": 2, "agent.critic_utd": 0.2}
+TINY |= {"model.hidden_dim": 16, "model.hidden_layers": 1, "model.train_freq": 50, "model.max_steps": 48}
+GUARDED = {"warmup_policy": "limit_tasks:Thermostat", "cost_limit": 1}
+
+
+def config(overrides, base=TINY, **flags):
+    return mbpo_tf.load_config(None, base | overrides, env="limit_tasks:Stove-v0", threads=1, **flags)
+
+
+def steps_of(settings, **parts):
+    steps = []
+    run = mbpo_tf.train(settings, Part(on_step=lambda learner, step: steps.append(step)), **parts)
+    return run, steps
+
+
+def judged(run):
+    """The mean return, cost and travel of its last policy."""
+    policy, env, totals = mbpo_tf.load_policy(run), gym.make("limit_tasks:Stove-v0"), []
+    for seed in range(50):
+        obs, steps = env.reset(seed=seed)[0], []
+        policy.reset()
+        for _ in range(20):
+            obs, reward, _, _, info = env.step(action := policy.act(obs))
+            steps.append((reward, info["cost"], action[0]))
+        rewards, costs, actions = np.transpose(steps)
+        totals.append((rewards.sum(), costs.sum(), abs(np.diff(actions)).sum()))
+    return np.mean(totals, axis=0)
+
+
+@pytest.mark.parametrize("source", [{}, {"env.cost": "limit_tasks:too_hot", "env.kwargs.tells_cost": False}])
+def test_costs_are_stored_logged_and_given_to_callbacks(source):
+    settings = config(source | {"rollout.real_ratio": 1, "warmup_steps": 20, "steps": 70})
+    run, steps = steps_of(settings, agent=limit_tasks.FullPower)
+    costs = [float(step.info["heat"] > 0.5) for step in steps]
+    assert [step.cost for step in steps] == costs == mbpo_tf.load_dataset(run).costs.tolist()
+    assert run.metrics[-1]["train/cost_total"] == sum(costs) > 30
+    assert run.metrics[-1]["eval/cost_mean"] in (15, 16)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"cost_limit": 1, "env.kwargs.tells_cost": False}, "gives no info.*env.cost=my_module:fn"),
+        ({"cost_limit": -1}, "cost_limit=-1"),
+        ({"cost_limit": 1, "agent.lookahead": 0}, "looking ahead"),
+        ({"env.cost": "limit_tasks:too_hoot"}, "Did you mean too_hot"),
+        ({"env.cost": "limit_tasks:negative"}, "negative or not finite"),
+        ({"env.kwargs.least_cost": float("inf")}, "one finite number"),
+        ({"env.exogenous": [1]}, "no observation. Give indices below 1"),
+        ({"env.action_change_cost": 1, "env.history": 1}, "at least 2"),
+        ({"warmup_policy": "limit_tasks:broken"}, "Give a finite action"),
+    ],
+)
+def test_a_bad_rule_or_limit_is_refused_before_any_step(overrides, message):
+    with pytest.raises(mbpo_tf.InputError, match=message):
+        mbpo_tf.train(config(overrides, out="run"), Part(on_step=lambda learner, step: pytest.fail("It took one.")))
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("controller", ["Thermostat", "thermostat", "steady"])
+def test_a_controller_is_reset_for_each_episode_and_dithered(controller):
+    settings = config({"warmup_policy": f"limit_tasks:{controller}", "rollout.real_ratio": 1, "steps": 100})
+    limit_tasks.Thermostat.resets = 0
+    _, steps = steps_of(settings, agent=limit_tasks.FullPower)
+    assert limit_tasks.Thermostat.resets == (0 if controller == "steady" else 5)
+    own, dither = limit_tasks.steady if controller == "steady" else limit_tasks.Thermostat(), []
+    for number, step in enumerate(steps):
+        if number % 20 == 0:
+            getattr(own, "reset", str)()
+        dither.append(step.action[0] - np.clip(own(step.obs)[0], -1, 1))
+    assert np.std(dither) == pytest.approx(0.04, rel=0.25)
+
+
+@pytest.mark.usefixtures("short_fits")
+@pytest.mark.parametrize(
+    ("power", "overrides", "share"),
+    [(-1, {}, 1), (1, {}, 0), (1, {"cost_limit": 1}, 1), (1, {"cost_limit": 1, "env.cost": "limit_tasks:too_hot"}, 1)],
+    ids=["worse", "better", "out of the data", "over the limit"],
+)
+def test_the_controller_acts_until_the_model_vouches_for_the_policy(power, overrides, share):
+    own = {"warmup_policy": "limit_tasks:near_the_limit", "agent.kwargs.power": power, "steps": 120}
+    settings = config(overrides | own | {"model.max_steps": 128})
+    _, steps = steps_of(settings, agent=limit_tasks.FullPower)
+    assert np.mean([step.action[0] == power for step in steps[110:120]]) == 1 - share
+
+
+def test_the_controller_takes_back_an_episode_that_has_used_up_its_limit():
+    env = gym.make("limit_tasks:Stove-v0")
+    settings = config(GUARDED | {"warmup_steps": 2, "cost_limit": 1.5})
+    learner = mbpo_tf.Learner(settings, env.observation_space, env.action_space, agent=limit_tasks.FullPower)
+    learner.exploration.controller.is_relieved = True
+    for _ in range(2):
+        (obs, _), powers, costs = env.reset(seed=0), [], []
+        for _ in range(20):
+            next_obs, *outcome, info = env.step(action := learner.act(obs))
+            learner.observe(obs, action, outcome[0], next_obs, *outcome[1:], info=info)
+            obs, powers, costs = next_obs, [*powers, action[0]], [*costs, info["cost"]]
+    used_up = np.searchsorted(np.cumsum(costs), 1.5)
+    assert powers[: used_up + 1] == [1] * (used_up + 1)
+    assert max(powers[used_up + 1 :]) < 0.1
+    assert sum(costs) <= 3
+
+
+@pytest.mark.usefixtures("short_fits")
+def test_a_guarded_run_starts_as_a_copy_resumes_exactly_and_reports_a_limit_that_it_misses(monkeypatch, caplog):
+    monkeypatch.setattr("mbpo_tf.agents.agent.CLONING_STEPS", 800)
+    settings = GUARDED | {"env.kwargs.least_cost": 0.1, "env.action_change_cost": 0.1, "steps": 160}
+    whole = mbpo_tf.train(config(settings))
+    assert whole.metrics[0]["eval/return_mean"] == pytest.approx(4.7, abs=1)
+    assert "The cost limit is not met: at step 160 an episode costs 2," in caplog.text
+    assert json.loads((whole.path / "run.json").read_text())["within_cost_limit"] is False
+    assert_same_run(mbpo_tf.resume(mbpo_tf.train(config(settings | {"steps": 127})), steps=160), whole)
+
+
+def test_a_change_of_action_is_measured_in_whole_ranges_and_not_at_the_start():
+    obs = np.array([[5, 0, 0, 0], [5, 0.1, -1, 0], [5, 0.1, 0.5, 1]])  # one observation, its change, two last actions
+    np.testing.assert_allclose(action_change(obs, np.array([[1, 1], [1, 0], [0, 1]]), 1), [0, 1, 0.25])
+
+
+def test_an_input_that_is_held_jumps_as_rarely_as_in_the_log():
+    rng, count = np.random.default_rng(0), 5000
+    obs, action = (
+        np.column_stack([rng.choice([50, 70], count), *rng.normal(size=(2, count))]),
+        rng.uniform(-1, 1, (count, 1)),
+    )
+    next_obs = obs + [0, 0, 1] * rng.normal(size=(count, 1))
+    next_obs[:, 0] = np.where(rng.random(count) < 0.02, 120 - obs[:, 0], obs[:, 0])  # a setpoint
+    next_obs[:, 1] += action[:, 0] > 0.95  # a block, which moves just as rarely, but only when it is pushed
+    outcomes, layout = Outcomes(Spaces(3, 3, -np.ones(1), np.ones(1))), Layout(3, 1)
+    outcomes.find_held_inputs(layout.split(layout.pack(Batch(obs, action, 0, next_obs, 0, 0))))
+    assert outcomes.exogenous.tolist() == [True, False, False]
+
+    mean, noise = np.pad(obs + 0.1, [(0, 0), (1, 0)]), rng.standard_normal((count, 4))
+    drawn = outcomes.draw(np, weights.arrays_of(outcomes), obs, mean, 1, noise)[:, 1:]
+    assert set(drawn[:, 0]) == {50, 70}
+    assert 0.005 < np.mean(drawn[:, 0] != obs[:, 0]) < 0.025
+    assert (drawn[:, 1:] != obs[:, 1:]).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "source", [{}, {"env.cost": "limit_tasks:too_hot"}, {"warmup_policy": GUARDED["warmup_policy"]}]
+)
+def test_the_default_nears_the_best_return_within_the_limit(source):
+    run = mbpo_tf.train(config(source | {"cost_limit": 1, "steps": 3500, "eval.episodes": 0}, base={}))
+    total, cost, _ = judged(run)
+    print(source, total, cost, [row["train/cost_total"] for row in run.metrics])
+    assert total > 7.5
+    assert cost <= 1
+    assert run.metrics[-1]["train/cost_total"] < 3500 / 20
