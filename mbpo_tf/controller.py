@@ -17,6 +17,8 @@ from mbpo_tf.envs.spaces import Spaces
 DITHER = 0.04
 # Of the discrete choices, this share is random.
 RANDOM_SHARE = 0.1
+# A change of hands is a jolt, so a policy that is only worse keeps its episode, for at most so many steps.
+LONGEST_TURN = 1000
 
 
 def as_controller(source: Any, key: str = "warmup_policy") -> Any:
@@ -52,6 +54,19 @@ class Controller:
         """Whether the policy may act."""
         self.acted_until: int | None = None
         """The number of the first real transition that may be the policy's."""
+        self._rescued_at: dict[int, float] = {}  # the episode's cost when the controller took it back
+        self._rescue_costs: list[float] = []
+
+    def has_turn(self, copy: int, episode_steps: int, episode_cost: float, limit: float | None) -> bool:
+        """A rescue can itself be costly, as when a brake sets a load swinging. So it waits until the episode has cost
+        as much as the earlier rescues did."""
+        was_acting = copy in self._seen
+        if limit is not None and not was_acting and episode_cost > max(limit, np.mean(self._rescue_costs or 0)):
+            self._rescued_at[copy] = episode_cost
+        is_on_trial = not self.is_relieved and (was_acting or episode_steps % LONGEST_TURN == 0)
+        if not (has_turn := is_on_trial or copy in self._rescued_at):
+            self._seen.pop(copy, None)
+        return has_turn
 
     def act(self, obs: np.ndarray, copy: int, rng: np.random.Generator | None) -> np.ndarray:
         """With `rng` it is dithered. A controller that takes over, in an episode or at its start, is reset first."""
@@ -73,17 +88,21 @@ class Controller:
         if has_method(controller, "reset"):
             raise InputError(f"{self._name} is one object, and each environment needs its own. Name its class.")
 
-    def rest(self, copy: int) -> None:
-        """Its episode has ended, or the policy has taken a step."""
+    def end_episode(self, copy: int, cost: float) -> None:
         self._seen.pop(copy, None)
+        if copy in self._rescued_at:
+            self._rescue_costs.append(cost - self._rescued_at.pop(copy))
 
     def state(self) -> State:
+        rescues = {"rescued_at": self._rescued_at.get(0), "rescue_costs": list(self._rescue_costs)}
         seen = np.array(self._seen.get(0, ()), np.float32)
-        return {"is_relieved": self.is_relieved, "acted_until": self.acted_until, "seen": seen}
+        return {"is_relieved": self.is_relieved, "acted_until": self.acted_until, "seen": seen} | rescues
 
     def restore(self, state: State) -> None:
         """A controller's memory, such as an integral, comes back from being shown the same observations."""
         self.is_relieved, self.acted_until = state["is_relieved"], state["acted_until"]
+        self._rescued_at = {} if state["rescued_at"] is None else {0: state["rescued_at"]}
+        self._rescue_costs = list(state["rescue_costs"])
         self._seen.clear()
         for obs in state["seen"]:
             self.act(obs, 0, None)

@@ -203,7 +203,7 @@ class Experience:
         del self._so_far[copy]
         self._checks[copy].forget()
         if self.exploration.controller:
-            self.exploration.controller.rest(copy)
+            self.exploration.controller.end_episode(copy, so_far.total_cost)
         self.episodes += 1
         self._terminations += int(terminated)
         return Episode(self.episodes - 1, so_far.length, so_far.total_reward, terminated, so_far.total_cost)

@@ -99,8 +99,8 @@ class Exploration:
         self, obs: np.ndarray, explorer: Callable[[], Actor], clock: tuple[int, int, float, int], mask: Any
     ) -> tuple[np.ndarray, Metrics]:
         """In [−1, 1]. `clock` has the `env_steps`, `episode_steps`, `episode_cost` and `copy` of an ExplorationStep."""
-        spaces, (step, _, cost, copy), allowed = self._spaces, clock, self._spaces.allowed(mask)
-        action, metrics = self._usual(obs, explorer, step, cost, copy, allowed)
+        spaces, (step, _, _, copy), allowed = self._spaces, clock, self._spaces.allowed(mask)
+        action, metrics = self._usual(obs, explorer, clock, allowed)
         if not parts.has_method(self._own, "act"):
             return action, metrics
         rng, usual = generator(self._config.seed, Stream.OWN_ACTION, step, copy), partial(spaces.to_env_action, action)
@@ -116,19 +116,21 @@ class Exploration:
         return own, {}
 
     def _usual(
-        self, obs: np.ndarray, explorer: Callable[[], Actor], step: int, cost: float, copy: int, allowed: Any
+        self, obs: np.ndarray, explorer: Callable[[], Actor], clock: tuple[int, int, float, int], allowed: Any
     ) -> tuple[np.ndarray, Metrics]:
         config, spaces, controller = self._config, self._spaces, self.controller
+        step, episode_steps, cost, copy = clock
         white = partial(generator, config.seed, Stream.ACTION, step, *[copy] * bool(copy))
         metrics: Metrics = {}
         if controller:
-            is_over_limit = config.cost_limit is not None and cost > config.cost_limit
-            is_on_trial = config.uses_model and not controller.is_relieved
-            metrics["train/controller_share"] = float(step < self._warmup_steps or is_on_trial or is_over_limit)
-            if metrics["train/controller_share"]:
+            has_turn = step < self._warmup_steps or (
+                config.uses_model and controller.has_turn(copy, episode_steps, cost, config.cost_limit)
+            )
+            metrics["train/controller_share"] = float(has_turn)
+            if has_turn:
+                is_over_limit = config.cost_limit is not None and cost > config.cost_limit
                 action = controller.act(obs, copy, None if is_over_limit else white())
                 return chosen(action, spaces.choices, allowed), metrics
-            controller.rest(copy)
         if step < self._warmup_steps:
             if config.warmup_policy != "pink":
                 return spaces.random_action(white(), allowed), {}

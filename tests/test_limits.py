@@ -123,8 +123,9 @@ def test_the_controller_takes_back_an_episode_that_has_used_up_its_limit():
 
 @pytest.mark.usefixtures("short_fits")
 def test_a_guarded_run_starts_as_a_copy_resumes_exactly_and_reports_a_limit_that_it_misses(monkeypatch, caplog):
-    monkeypatch.setattr("mbpo_tf.agents.agent.CLONING_STEPS", 800)
+    monkeypatch.setattr("mbpo_tf.agents.agent.CLONING_STEPS", 400)
     settings = GUARDED | {"env.kwargs.least_cost": 0.1, "env.action_change_cost": 0.1, "steps": 160}
+    settings |= {"agent.lookahead": 1, "model.overlap": False}
     whole = mbpo_tf.train(config(settings))
     assert whole.metrics[0]["eval/return_mean"] == pytest.approx(4.7, abs=1)
     assert "The cost limit is not met: at step 160 an episode costs 2," in caplog.text

@@ -3,7 +3,6 @@
 python improve.py [key=value ...]
 """
 
-import sys
 
 import crane
 from matplotlib.figure import Figure
