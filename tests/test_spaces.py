@@ -32,7 +32,7 @@ CASES = {
     "discrete": MODEL | {"agent.lookahead": 2, "rollout.real_ratio": 0},
     "multi": {"algo": "redq", "env.kwargs.sees_side": True},
     "binary": {"algo": "sac", "env.history": 2, "env.action_change_cost": 0.1},
-    "tuple": OFFLINE | {"algo": "cql", "cql.cloning_updates": 2},
+    "tuple": OFFLINE | MODEL | {"algo": "combo", "cql.cloning_updates": 2, "optimizer.decay_updates": 9},
     "dict": MODEL,
 }
 

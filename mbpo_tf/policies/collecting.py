@@ -24,7 +24,7 @@ from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.structures import Structure, columns_of, one_hot_groups
 from mbpo_tf.envs.task import Task
-from mbpo_tf.policies.actors import TanhGaussianActor, masked_action, tanh_gaussian_log_prob
+from mbpo_tf.policies.actors import SavedActor, TanhGaussianActor, masked_action, tanh_gaussian_log_prob
 from mbpo_tf.policies.policy import choose_env, policy_spaces, read_policy
 from mbpo_tf.runs.resources import available_memory, gigabytes
 
@@ -173,7 +173,8 @@ def _spaces_within_bounds(trained_on: State, task: Task) -> Spaces:
 def _densities(recorder: _RecordingActor, spaces: Spaces, actions: np.ndarray) -> dict[str, np.ndarray]:
     """Log-probabilities are of the action as stored, in the environment's units."""
     if not isinstance(recorder.actor, TanhGaussianActor | None):
-        logger.warning("This kind of policy has no density, so the dataset has no log-probabilities.")
+        if isinstance(recorder.actor, SavedActor):
+            logger.warning("This kind of policy has no density, so the dataset has no log-probabilities.")
         return {}
     noted = recorder.unsquashed, recorder.mean, recorder.log_std, recorder.allowed
     unsquashed, mean, log_std, allowed = (each[: len(actions)] for each in noted)
