@@ -20,6 +20,7 @@ nav:
       - own-environments.md
       - spaces.md
       - real-machine.md
+      - control.md
       - extending.md
       - runs.md
       - studies.md
