@@ -44,11 +44,11 @@ def actor_loss(log_prob: Tensor, q: Tensor, log_prior: Tensor, alpha: Tensor) ->
 
 
 def choice_loss(log_chances: Tensor, q: Tensor, alpha: Tensor) -> Tensor:
-    """J_π of discrete choices, summed exactly over their K options. Both [B, K] (Christodoulou 2019, equation 12)."""
+    """J_π of discrete choices, summed exactly over their K options. Both [B, K] (Christodoulou 2019)."""
     same_shape(log_chances, q)
     advantage = tf.stop_gradient(q - q[:, :1])  # which changes no gradient, and spares float32
     expected = tf.reduce_sum(tf.exp(log_chances) * (alpha * log_chances - advantage), axis=-1)
-    # The softmax's gradient vanishes as it saturates, and a log barrier keeps it alive (Agarwal et al. 2021).
+    # The softmax's gradient vanishes as it saturates, and a log barrier keeps it alive.
     return tf.reduce_mean(expected - BARRIER * alpha * tf.reduce_mean(log_chances, axis=-1))
 
 
