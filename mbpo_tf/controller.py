@@ -4,6 +4,7 @@ of any episode that has used up its `cost_limit` (after SOOPER, Wendl et al. 202
 import inspect
 from collections import defaultdict
 from collections.abc import Callable
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,7 @@ class Controller:
         """A rescue can itself be costly, as when a brake sets a load swinging. So it waits until the episode has cost
         as much as the earlier rescues did."""
         was_acting = copy in self._seen
-        if limit is not None and not was_acting and episode_cost > max(limit, np.mean(self._rescue_costs or 0)):
+        if limit is not None and not was_acting and episode_cost > max(limit, fmean(self._rescue_costs or [0])):
             self._rescued_at[copy] = episode_cost
         is_on_trial = not self.is_relieved and (was_acting or episode_steps % LONGEST_TURN == 0)
         if not (has_turn := is_on_trial or copy in self._rescued_at):
