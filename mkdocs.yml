@@ -27,6 +27,7 @@ nav:
       - report.md
       - offline.md
       - datasets.md
+      - estimates.md
       - models.md
       - exporting.md
   - Reference:
