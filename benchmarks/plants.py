@@ -5,16 +5,19 @@
 The plant's module needs `judge(controller)`, which gives the return, the cost and the travel of its action.
 """
 
+import itertools
 import json
 import sys
 import tempfile
 from importlib import import_module
 from types import SimpleNamespace
 
+import gymnasium as gym
 import numpy as np
 
 import mbpo_tf
 from mbpo_tf.controller import as_controller
+from mbpo_tf.core.seeding import Stream, integer_seed
 
 WINDOW = 1000
 
@@ -27,6 +30,19 @@ class Acting:
         return self.act(obs)
 
 
+def own_rewards(task, controller, seed, steps):
+    """What the controller earns in the run's episodes. The plant's disturbances do not depend on the actions."""
+    env, controller, rewards = gym.make(task), as_controller(controller), []
+    for episode in itertools.count():
+        obs, is_over = env.reset(seed=integer_seed(int(seed), Stream.EPISODE, episode))[0], False
+        controller.reset()
+        while not is_over:
+            obs, reward, _, is_over, _ = env.step(controller(obs))
+            rewards.append(reward)
+        if len(rewards) >= steps:
+            return rewards[:steps]
+
+
 def trial(task, controller, seed, overrides):
     judge, steps = import_module(task.partition(":")[0]).judge, []
     settings = [f"warmup_policy={controller}", "cost_limit=1", "steps=6000", "eval.episodes=0", *overrides]
@@ -37,11 +53,14 @@ def trial(task, controller, seed, overrides):
         )
         policy = mbpo_tf.load_policy(run)
     rewards, costs, *observations = np.transpose(steps)
-    windows = np.convolve(rewards, np.ones(WINDOW), "valid") * (len(rewards) / run.metrics[-1]["episodes"] / WINDOW)
+    ours, theirs = (
+        np.convolve(each, np.ones(WINDOW), "valid")
+        for each in (rewards, own_rewards(task, controller, seed, len(rewards)))
+    )
     return {
         "steps_over_limit": costs.sum(),
         "largest_observations": np.abs(observations).max(axis=1)[: policy.spaces.frame_dim].round(1).tolist(),
-        "worst_return_over_1000_steps": windows.min().round(1),
+        "worst_loss_in_1000_steps": ((theirs - ours) / abs(theirs)).max().round(3),
         "controller_share": [round(row["train/controller_share"], 2) for row in run.metrics],
         "policy": judge(Acting(policy)).round(2).tolist(),
         "controller": judge(as_controller(controller)).round(2).tolist(),

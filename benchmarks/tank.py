@@ -3,8 +3,8 @@
 python benchmarks/tank.py    writes historian.csv
 """
 
-import csv
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -15,32 +15,37 @@ COLUMNS = {
     "actions": ["TV101.OP"],
     "time": "Timestamp",
 }
+# One step of the water and the jacket, from those two, the inlet and the valve.
+HEAT_FLOWS = np.array([[0.8, 0.15, 0.05, 0], [0.3, 0.7, 0, 0.12]])
+WATER_NOISE, INLET_NOISE, USUAL_INLET, INLET_MEMORY = 0.05, 0.3, 20.0, 0.98
+SETPOINTS, MEAN_HOLD = (55, 80), 60
+BAD_ROWS, LAST_ROW_BEFORE_STOP = {700, 4100, 8300}, 6000
 
 
 class Tank(gym.Env):
-    """Observes the water, the jacket, the inlet and the setpoint, in degrees. Acts on the valve, in percent."""
+    """A linear plant. It shows four temperatures, of which the valve moves the first two."""
 
-    action_space = gym.spaces.Box(0, 100, (1,), np.float32)
     observation_space = gym.spaces.Box(-np.inf, np.inf, (4,), np.float32)
+    action_space = gym.spaces.Box(0, 100, (1,), np.float32)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.water, self.setpoint = self.np_random.uniform(50, 65), self.np_random.uniform(55, 80)
-        self.jacket, self.inlet = self.water + 15, 20.0
+        start, self.setpoint = (self.np_random.uniform(*span) for span in ((50, 65), SETPOINTS))
+        self.water, self.jacket, self.inlet = start, start + 15, USUAL_INLET
         return self.observe(), {}
 
     def step(self, action):
-        rng, heat = self.np_random, 0.15 * (self.jacket - self.water)
-        self.jacket += 0.12 * min(max(float(action[0]), 0), 100) - 2 * heat
-        self.water += heat - 0.05 * (self.water - self.inlet) + 0.05 * rng.normal()
-        reward = -abs(self.water - self.setpoint) / 10
-        self.inlet += 0.02 * (20 - self.inlet) + 0.3 * rng.normal()
-        if rng.random() < 1 / 60:
-            self.setpoint = rng.uniform(55, 80)
-        return self.observe(), reward, False, False, {"cost": float(self.water > LIMIT)}
+        before, luck = self.observe(), self.np_random.normal(0, [WATER_NOISE, INLET_NOISE])
+        causes = [self.water, self.jacket, self.inlet, np.clip(action[0], 0, 100)]
+        self.water, self.jacket = HEAT_FLOWS @ causes + [luck[0], 0]
+        self.inlet = USUAL_INLET + INLET_MEMORY * (self.inlet - USUAL_INLET) + luck[1]
+        if MEAN_HOLD * self.np_random.random() < 1:
+            self.setpoint = self.np_random.uniform(*SETPOINTS)
+        step = before[None], action, (after := self.observe())[None]
+        return after, float(tracking(*step)[0]), False, False, {"cost": float(too_hot(*step)[0])}
 
     def observe(self):
-        return np.array([self.water, self.jacket, self.inlet, self.setpoint], np.float32)
+        return np.float32([self.water, self.jacket, self.inlet, self.setpoint])
 
 
 class PI:
@@ -71,19 +76,31 @@ def too_hot(obs, act, next_obs):
 
 def write_log(path, rows=10_000, dither=4):
     """It has no rewards or episodes, a hole of six hours, and three bad readings."""
-    env, controller, rng, now = Tank(), PI(), np.random.default_rng(0), datetime(2024, 3, 4, 6)
-    obs, _ = env.reset(seed=0)
-    with open(path, "w", newline="") as file:  # noqa: PTH123
-        out = csv.writer(file)
-        out.writerow([COLUMNS["time"], *COLUMNS["observations"], *COLUMNS["actions"]])
-        for row in range(rows):
-            action = np.clip(controller(obs) + dither * rng.normal(), 0, 100)
-            is_bad = row in (700, 4100, 8300)
-            out.writerow([now, *("Bad" if is_bad and n == 1 else f"{x:.2f}" for n, x in enumerate((*obs, *action)))])
-            obs, now = env.step(action)[0], now + timedelta(seconds=10)
-            if row == 6000:
-                obs, now = env.reset()[0], now + timedelta(hours=6)
+    env, controller, noise = Tank(), PI(), dither * np.random.default_rng(0).normal(size=rows)
+    obs, lines = env.reset(seed=0)[0], [[COLUMNS["time"], *COLUMNS["observations"], *COLUMNS["actions"]]]
+    for row in range(rows):
+        valve = (controller(obs) + noise[row]).clip(0, 100)
+        stamp = datetime(2024, 3, 4, 6) + timedelta(seconds=10 * row, hours=6 * (row > LAST_ROW_BEFORE_STOP))
+        water, jacket, *others = map("{:.2f}".format, (*obs, *valve))
+        lines.append([str(stamp), water, "Bad" if row in BAD_ROWS else jacket, *others])
+        obs = env.step(valve)[0]
+        obs = env.reset()[0] if row == LAST_ROW_BEFORE_STOP else obs
+    Path(path).write_text("".join(",".join(line) + "\n" for line in lines))
 
+
+def judge(controller, episodes=30):
+    """The mean return, cost and valve travel per step, from the resets with seeds from 1000."""
+    env, played = Tank(), np.empty((episodes, EPISODE_STEPS, 3))
+    for number, steps in enumerate(played):
+        obs = env.reset(seed=1000 + number)[0]
+        controller.reset()
+        for step in steps:
+            obs, reward, _, _, info = env.step(valve := controller(obs))
+            step[:] = reward, info["cost"], valve[0]
+    return np.append(played[..., :2].sum(axis=1).mean(axis=0), abs(np.diff(played[..., 2])).mean())
+
+
+gym.register("Tank-v0", Tank, max_episode_steps=EPISODE_STEPS)
 
 if __name__ == "__main__":
     write_log("historian.csv")
