@@ -104,7 +104,7 @@ def test_the_shipped_models_predict_their_tasks(name, env):
     assert np.mean((next_obs - real.next_obs) ** 2) < 0.1 * np.mean((real.obs - real.next_obs) ** 2)
 
 
-def test_the_parts_in_the_guide_to_extending_fit_their_protocols():
+def test_the_parts_in_the_guide_to_extending_fit_their_protocols(short_fits):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
     Path("my_parts.py").write_text("\n".join(block for block in blocks if "class " in block))
     parts, env = runpy.run_path("my_parts.py"), gym.make("Pendulum-v1")
@@ -146,7 +146,8 @@ def test_the_parts_in_the_guide_to_extending_fit_their_protocols():
         for drawn, real in zip(model.sample(obs, action, rng), (next_obs, reward), strict=True):
             np.testing.assert_allclose(drawn, real, atol=0.01)
     assert model.predict_members(obs, action).reward.shape == (5, 32)
-    assert model.disagreement(100 * obs, action).min() > 0
+    noisy = mbpo_tf.fit_dynamics(data | {"rewards": rng.normal(size=32)}, "Pendulum-v1", model=parts["BaggedModel"])
+    assert noisy.disagreement(obs, action).min() > 1000 * model.disagreement(obs, action).max()
     assert learner.act(obs[0]) == learner.act(obs[1])
 
 

@@ -14,7 +14,7 @@ def test_rows_are_drawn_in_proportion_to_their_priorities(room, additions, expon
     pool, rng = ReplayBuffer(Layout(1, 1), room), np.random.default_rng(0)
     priorities, expected, highest = Priorities(pool, exponent, 0.5), {}, 1.0
     for count in additions:
-        pool.add(np.zeros((count, 6), np.float32))
+        pool.add(np.zeros((count, pool.layout.width), np.float32))
         expected = {number: expected.get(number, highest) for number in range(pool.first, pool.end)}
         state, priorities = priorities.state(), Priorities(pool, exponent, 0.5)
         priorities.restore(state)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from mbpo_tf.agents.loading import EarlierAgent, read_agent
-from mbpo_tf.config.loading import idle_keys, revise
+from mbpo_tf.config.loading import idle_keys, load_config, revise
 from mbpo_tf.config.schema import Config, EnvConfig
 from mbpo_tf.core.errors import InputError, require_extra
 from mbpo_tf.core.parts import name_of, reference_to, resolve
@@ -124,8 +124,9 @@ def make_plan(
         resolve(callback.cls, "callbacks")
     if config.has_controller:
         resolve(str(config.warmup_policy), "warmup_policy")
-    if config.offline_updates and config.dataset.path and not (config.env.id or env_factory or resumed):
-        config = revise(config, {"steps": 0})  # there is no task to take them on
+    has_no_task = config.offline_updates and config.dataset.path and not (config.env.id or env_factory or resumed)
+    if has_no_task and config.steps == load_config(algo=config.algo, preset=config.preset).steps:
+        config = revise(config, {"steps": 0})  # they are only the preset's
     with ExitStack() as on_failure:
         task, eval_task = open_tasks(config, env_factory, resumed is not None, on_failure)
         plan = _plan(config, task, own, resumed)

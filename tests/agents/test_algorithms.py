@@ -72,8 +72,9 @@ def test_it_learns_a_small_task(trained):
     assert min(row["eval/return_mean"] for row in last_rows) > -3
 
 
+@pytest.mark.slow
 def test_the_default_resumes_exactly(runs, xla):
-    """Its update holds its own run's model, so each run compiles it. test_any_model.py repeats a smaller one."""
+    """Its update holds its own run's model, so each run compiles it. test_any_model.py resumes a smaller one."""
     trained = runs("default")[0]
     assert_same_run(trained, mbpo_tf.resume(trained.path.with_name("copy")))
 

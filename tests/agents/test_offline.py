@@ -194,7 +194,8 @@ def test_the_model_is_fitted_once_and_never_on_made_up_next_observations(hopper_
     assert last["model/penalty"] > 0
 
 
-def test_a_killed_run_of_a_sweep_resumes_exactly(xla, line_data):
+@pytest.mark.slow
+def test_a_killed_run_of_a_sweep_resumes_exactly(line_data):
     shutil.copy(line_data, "line.h5")
     settings = ("--algo", "bc", "--preset", "debug", "--threads", 1, "--dataset", "line.h5", "offline_updates=8000")
     settings += ("epoch_length=500",)

@@ -111,7 +111,7 @@ def test_the_exploration_arrays():
             return np.tile([0.5, 0.2], (len(obs), 1))
 
     pool = ReplayBuffer(Layout(1, 1), 4000)
-    pool.add(np.arange(4000, dtype=np.float32)[:, None].repeat(6, axis=1))
+    pool.add(np.arange(4000, dtype=np.float32)[:, None].repeat(pool.layout.width, axis=1))
     arrays = exploration_arrays(Spread(), pool, 2, np.random.default_rng(0))
     x = arrays["observations"][:, 0]
     assert len(set(x)) == 3000

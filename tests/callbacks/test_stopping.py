@@ -64,7 +64,7 @@ def test_other_incidental_keys_do_not_start_a_run_again(caplog):
 
 def test_a_run_that_differs_or_is_alive_is_not_continued(line_data):
     data = mbpo_tf.load_dataset(line_data)
-    arrays = {name: getattr(data, name) for name in mbpo_tf.Transitions.__annotations__}
+    arrays = {name: getattr(data, name) for name in mbpo_tf.Transitions.__annotations__ if name != "costs"}
     np.savez("data.npz", **arrays)
     first = stopped(config(dataset="data.npz"))
     assert stopped(config(dataset="data.npz")) == first

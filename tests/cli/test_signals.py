@@ -52,27 +52,7 @@ def assert_ends_like(unbroken):
     assert [step for step, _ in tensorboard_scalars(RUN, "eval/return_mean")] == steps
 
 
-# On the default number of threads, since exactness must hold there too.
-HOPPER = (
-    "mbpo-train",
-    "--env",
-    "Hopper-v4",
-    "--preset",
-    "debug",
-    "--steps",
-    750,
-    "--utd",
-    1,
-    "model.hidden_layers=1",
-    "agent.hidden=8",
-)
-
-
-@pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
-    """Its folder, and what it printed."""
-    parent = tmp_path_factory.mktemp("unbroken")
-    return parent / "[bold]run", run(*HOPPER, "--out", "[bold]run", cwd=parent)
+HOPPER = "--env Hopper-v4 --preset debug --steps 750 --utd 1 model.hidden_layers=1 agent.hidden=8"
 
 
 def resume_on_a_terminal():
@@ -84,14 +64,15 @@ def resume_on_a_terminal():
         while chunk := os.read(reader, 4096):
             shown += chunk
     os.close(reader)
-    assert finish(process).returncode == 0
+    result = finish(process)
+    assert (result.returncode, result.stderr) == (0, "")
     return shown.decode()
 
 
-def test_piped_output_is_the_plan_and_then_plain_lines(unbroken):
-    folder, result = unbroken
-    assert (result.returncode, result.stderr) == (0, "")
-    lines = [line for line in result.stdout.splitlines() if not line.startswith("Fitting")]  # on a slow machine
+def test_a_piped_run_is_stopped_by_a_signal_and_ends_under_a_bar(mbpo, xla):
+    status, stdout, stderr = mbpo(f"train {HOPPER} --threads 1 --out [bold]run")
+    assert (status, stderr) == (0, "")
+    lines = [line for line in stdout.splitlines() if not line.startswith("Fitting")]  # on a slow machine
     first_words = " ".join(line.split()[0] for line in lines)
     assert first_words == f"Task Algorithm Steps Run Memory Compiling {'step ' * 6}The Finished" + " The" * (
         "beat the last" in lines[-1]
@@ -100,29 +81,34 @@ def test_piped_output_is_the_plan_and_then_plain_lines(unbroken):
     assert lines[3].endswith("[bold]run")
     assert "return" in lines[6]
     assert "ETA 0:" in lines[6]
-    assert "\x1b" not in result.stdout
-    assert list(folder.parent.iterdir()) == [folder]
+    assert "\x1b" not in stdout
+    assert list(Path().iterdir()) == [Path("[bold]run")]
 
-
-def test_hopper_survives_its_stops_and_ends_under_a_bar(unbroken):
-    # While TensorFlow is still loading.
-    state = send(signal.SIGINT, start(*HOPPER, "--out", RUN), (RUN / "run.json").exists)
-    assert state["env_steps"] < 200
-
-    process = start(*HOPPER, "--out", RUN)  # the first command again
-    wait_until(after_another_epoch(), process)
-    process.send_signal(signal.SIGSTOP)  # so that it cannot finish while the intruder starts up
+    process = start("mbpo-train", *HOPPER.split(), "--threads", 1, "--out", RUN)
+    wait_until((RUN / "run.json").exists, process)
+    process.send_signal(signal.SIGSTOP)  # so that it cannot go on while the intruder starts up
     intruder = run(*RESUME)
     process.send_signal(signal.SIGCONT)
-    assert intruder.returncode == 2
-    assert "Another process" in intruder.stderr
-    send(signal.SIGHUP, process, lambda: True)
+    assert (intruder.returncode, "Another process" in intruder.stderr) == (2, True)
+    assert send(signal.SIGINT, process, lambda: True)["env_steps"] < 200  # while TensorFlow is still loading
 
     shown = resume_on_a_terminal()
-    assert_ends_like(unbroken[0])
+    assert_ends_like("[bold]run")
     last_bar = [line for line in shown.splitlines() if "━" in line][-1]
     assert shown.count("Compiling the update") == 1
     assert re.search(r"750/750  return [-\d.]+  ETA 0:00:00", last_bar)
+
+
+@pytest.mark.slow
+def test_hopper_survives_a_hangup_and_a_kill_on_the_default_threads():
+    command = ("mbpo-train", *HOPPER.split(), "--out")
+    unbroken = run(*command, "unbroken")
+    assert (unbroken.returncode, unbroken.stderr) == (0, "")
+    send(signal.SIGHUP, start(*command, RUN), after_another_epoch())
+    # The first command again. It dies between a line of the log and its checkpoint, or near it.
+    send(signal.SIGKILL, start(*command, RUN), after_another_epoch())
+    assert run(*RESUME).returncode == 0
+    assert_ends_like("unbroken")
 
 
 @pytest.mark.slow

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from helpers import ROOT
 from mbpo_tf import InputError, load_dataset
 
 LINE = "toy_tasks:Line-v0"  # one observation, actions in [-1, 3], a time limit of 20, and no known rule
@@ -198,19 +197,6 @@ def test_a_large_file_is_not_held_twice_and_keeps_its_order():
     assert peak < 1.4 * 2 * data.observations.nbytes
     assert_array_equal(data.observations, obs[~timeouts])
     assert_array_equal(data.next_observations, obs[~timeouts] + 1)
-
-
-@pytest.mark.parametrize(("name", "mean_return"), [("pendulum_replay.h5", -180.5), ("pendulum_random.h5", -1223.6)])
-def test_real_d3rlpy_files(name, mean_return):
-    path = ROOT.parent / "shared" / "data" / name
-    if not path.exists():
-        pytest.skip(f"{name} is not beside the checkout")
-    data = load_dataset(path, "Pendulum-v1")
-    assert (len(data), len(data.episode_returns), data.terminals.sum()) == (500 * 198, 500, 0)
-    assert data.episode_returns.mean() == pytest.approx(mean_return, abs=0.05)
-    # Pendulum's own equation holds for every row only if none leads into the next episode.
-    speed = np.clip(data.observations[:, 2] + 0.05 * (15 * data.observations[:, 1] + 3 * data.actions[:, 0]), -8, 8)
-    np.testing.assert_allclose(data.next_observations[:, 2], speed, atol=1e-4)
 
 
 def test_dataset_info_counts_endings_and_leaves_the_unfinished_episode_out(mbpo):

@@ -76,7 +76,7 @@ def test_a_task_that_does_not_repeat_resumes_in_a_new_episode_and_says_so(caplog
 
 
 class Still:
-    def act(self, obs):
+    def act(self, obs, rng=None):
         return np.zeros(1)
 
 

@@ -210,7 +210,9 @@ def test_costs_are_plotted_beside_the_return_with_their_limit(report, drawn):
         def edit(row, seed=seed):
             row.update({"eval/cost_mean": 70 + seed - row["env_steps"] / 200, "train/cost_total": row["env_steps"]})
 
-        write_run(f"safe{seed}", seed=seed, overrides={"cost_limit": 25}, edit=edit)
+        write_run(
+            f"safe{seed}", seed=seed, preset="lookahead", overrides={"cost_limit": 25, "warmup_steps": 5000}, edit=edit
+        )
     write_run("costless", env="Ant-v4", edit=lambda row: row.update({"train/cost_total": 0}))
     status, stdout, _ = report(".", "--window", "2000")
     panels, legend = drawn[0]
