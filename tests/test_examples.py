@@ -160,5 +160,6 @@ def test_the_page_on_papers_names_code_that_exists():
     named = re.findall(r"`([\w/]+)\.py: ([\w.]+)`", (ROOT / "docs/papers.md").read_text())
     assert named
     for file, name in named:
-        module = import_module("mbpo_tf." + (file.replace("/", ".") if "/" in file else f"agents.{file}"))
+        (path,) = (ROOT / "mbpo_tf").glob(f"{file}.py" if "/" in file else f"agents/**/{file}.py")
+        module = import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
         assert callable(attrgetter(name)(module))

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import zipfile
 from itertools import pairwise
 from pathlib import Path
@@ -347,7 +348,8 @@ def test_eval_model_checks_an_import_and_takes_the_options(mbpo, monkeypatch):
     network["kernel_4"][..., :2] = np.linalg.lstsq(features, np.column_stack([data.next_observations, data.rewards]))[0]
     write_mbrl_lib((0 * mean, std / std, network, high, low))
     command = "eval-model model.pth --env toy_tasks:Line-v0 --steps 200 --horizon 1"
-    assert "far better with activation=relu and predict_delta=false" in mbpo(command)[2]
+    # Four leaky layers pass 1e-8 of a negative input, so no data tells the two apart.
+    assert re.search("far better with activation=(leaky_)?relu and predict_delta=false", mbpo(command)[2])
     status, _, stderr = mbpo(f"{command} --activation relu --no-predict-delta")
     assert (status, stderr) == (0, "")
 
