@@ -55,16 +55,16 @@ class AgentConfig(Section):
     batch_size: BatchSize = 256
     """Transitions per update."""
     actor_lr: Positive = 3e-4
-    """The actor's Adam learning rate."""
+    """The actor's learning rate."""
     critic_lr: Positive = 3e-4
-    """The critics' Adam learning rate."""
+    """The critics' learning rate."""
     alpha_lr: Positive = 3e-4
     """The temperature's Adam learning rate."""
     discount: Share = 0.99
     """γ."""
     discount_ramp: Count | None = None
     """With `lookahead`, the discount rises from γ⁵ to γ over this many offline updates and real steps.
-    `null`: γ throughout."""
+    `null`, or a head start from a model: γ throughout."""
     tau: Annotated[float, Field(gt=0, le=1), Numeric] = 0.005
     """τ, the Polyak rate of the target critics."""
     target_update_interval: Count = 1
@@ -79,7 +79,7 @@ class AgentConfig(Section):
     max_alpha: Positive | None = None
     """A cap on α."""
     target_entropy: Real | Literal["auto"] = "auto"
-    """`auto` is minus the number of actions, and at most −2 with `lookahead`."""
+    """`auto` is minus the number of continuous actions, and at most −2 with `lookahead`."""
     action_prior: Literal["uniform", "normal"] = "uniform"
     """The prior over actions in the actor's loss."""
     load: str | None = None
@@ -87,7 +87,8 @@ class AgentConfig(Section):
     action_noise: Literal["white", "pink"] = "white"
     """The noise behind the actions of real steps: independent, or correlated over up to 32 steps."""
     normalize_observations: bool = False
-    """Standardise the agent's observations by the mean and std of the real ones before its first update."""
+    """Standardise the agent's observations by the real ones so far at its first update. With `lookahead`, the mean and
+    std then follow the batches."""
     critic_layer_norm: bool = False
     """Layer normalisation in the critics."""
     critic_dropout: Annotated[float, Field(ge=0, lt=1), Numeric] = 0

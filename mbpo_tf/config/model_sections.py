@@ -55,9 +55,10 @@ class ModelConfig(Section):
     anneal_lr: bool = False
     """Lower that rate in a straight line to 0 over each refit's `max_steps`, if it has such a limit."""
     weight_decay_scale: NonNegative = 1
-    """Multiplies the paper's per-layer weight decay, 2.5e-5 to 1e-4."""
+    """Multiplies the weight decay. With `noise=learned` that is the paper's, 2.5e-5 to 1e-4 by layer. With
+    `calibrated` it is AdamW's, 35 × inputs / transitions and at most 0.6."""
     holdout_ratio: Annotated[float, Field(gt=0, lt=1), Numeric] = 0.2
-    """Share of the real transitions held out of a refit."""
+    """Share of the real transitions that a member never trains on."""
     max_holdout: Count = 5000
     """The most transitions held out."""
     patience: Count = 6
@@ -79,7 +80,7 @@ class ModelConfig(Section):
     save_every: Count | None = None
     """Keep a numbered copy of the model after every nth fit, counting from number 0."""
     load: str | None = None
-    """Start from this file, shipped model, run or `RUN:N`. Its own sizes and `predict_delta` replace those above."""
+    """Start from this file, shipped model, run or `RUN:N`. It keeps its own sizes and `predict_delta`."""
     freeze: bool = False
     """Use the loaded model unchanged."""
     imported: ImportedConfig = ImportedConfig()
@@ -108,7 +109,7 @@ class RolloutConfig(Section):
     """Branched rollouts, and their share of each batch."""
 
     real_ratio: Share | Literal["auto"] = 0.05
-    """The real share of a batch. 1 builds no model and changes nothing else. `auto` follows the model's error."""
+    """The real share of a batch. 1 keeps the agent and builds no model. `auto` follows the model's error."""
     auto_errors: Annotated[tuple[Positive, ...], Listed] = (0.03, 0.09)
     """For `auto`: the values of `model/smoothed_error` at which the model is trusted most and least."""
     auto_ratios: Annotated[tuple[Share, ...], Listed] = (0.05, 0.95)

@@ -135,11 +135,13 @@ class Config(Section):
     algo: str = "mbpo"
     """The algorithm: `mbpo`, `sac`, `redq`, or an [offline one](offline.md)."""
     preset: str = "paper"
-    """The recipe that fills in the other keys: `lookahead`, `fast`, `paper` or `debug`. Only `mbpo` has the first."""
+    """The recipe that fills in the other keys: `lookahead`, `fast`, `paper` or `debug`. Algorithms other than `mbpo`
+    have no `lookahead`, and default to `fast`."""
     seed: Annotated[int, whole(0, 10**18), Numeric] = 0
     """Seeds every random stream of the run."""
     offline_updates: CountOrZero = 0
-    """Updates before any real step, on the dataset or inside the loaded model."""
+    """Updates before any real step, on the dataset or inside the loaded model. Either makes it 5000 under
+    `lookahead`."""
     steps: CountOrZero = 125_000
     """Real steps in all, warm-up included."""
     warmup_steps: CountOrZero = 5000
