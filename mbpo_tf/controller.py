@@ -91,6 +91,9 @@ class Controller:
 
     def end_episode(self, copy: int, cost: float) -> None:
         self._seen.pop(copy, None)
+        self.end_rescue(copy, cost)
+
+    def end_rescue(self, copy: int, cost: float) -> None:
         if copy in self._rescued_at:
             self._rescue_costs.append(cost - self._rescued_at.pop(copy))
 

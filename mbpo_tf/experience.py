@@ -19,6 +19,7 @@ from mbpo_tf.envs.rules import relabelled
 from mbpo_tf.envs.task import NO_COST, cost_in
 from mbpo_tf.exploration import Exploration
 from mbpo_tf.policies.actors import Actor, masked_action
+from mbpo_tf.policies.evaluation import STEPS_WITHOUT_TIME_LIMIT
 from mbpo_tf.realtime import Background
 from mbpo_tf.runs.metrics import Averages, Metrics
 from mbpo_tf.wiring.plan import Plan
@@ -42,8 +43,14 @@ class _EpisodeSoFar:
     total_reward: float = 0.0
     length: int = 0
     total_cost: float = 0.0
+    settled_cost: float = 0.0
+    """The part of that which no longer counts towards a rescue."""
     unobserved: np.ndarray | None = None
     """The input of a deterministic action that `observe` has not yet added to the history."""
+
+    @property
+    def open_cost(self) -> float:
+        return self.total_cost - self.settled_cost
 
 
 class Experience:
@@ -94,7 +101,7 @@ class Experience:
             raise InputError("Exploring takes one observation, not a batch. Give one, or set deterministic=True.")
         if not np.isfinite(obs).all():
             raise InputError("The observation is not finite, so there is no action for it. Check the sensors.")
-        clock = self.env_steps, self._so_far[copy].length, self._so_far[copy].total_cost, copy
+        clock = self.env_steps, self._so_far[copy].length, self._so_far[copy].open_cost, copy
         action, metrics = self.exploration.action(obs, self._explorer, clock, action_mask)
         rounded = self.spaces.from_env_action(self.spaces.to_env_action(action))
         self._choices[copy] = _Choice(action, rounded, metrics, self.spaces.allowed(action_mask))
@@ -140,6 +147,8 @@ class Experience:
         if not is_reset:
             step = Transition(obs, action, reward, next_obs, terminated, truncated, cost_in(info), info)
             episode = self.store(step, copy)[1]
+        elif self.exploration.controller:  # which was shown the last episode's end
+            self.exploration.controller.end_episode(copy, 0)
         if episode is None:
             check.remember(next_obs, so_far.history.stack(next_obs))
         else:
@@ -182,10 +191,19 @@ class Experience:
         so_far.total_reward, so_far.total_cost = so_far.total_reward + reward, so_far.total_cost + step.cost
         self.log(choice.metrics)
         if not (step.terminated or step.truncated):
+            self._renew_limit(copy)
             return step, None
         self.log({"train/return_mean": so_far.total_reward, "train/length_mean": so_far.length})
         self.log({} if self.total_cost is None else {"train/cost_mean": so_far.total_cost})
         return step, self.end_episode(bool(step.terminated), copy)
+
+    def _renew_limit(self, copy: int) -> None:
+        """On a task with no time limit, a rescue would otherwise last for ever."""
+        task, so_far, controller = self.plan.task, self._so_far[copy], self.exploration.controller
+        period = self.config.eval.max_steps or STEPS_WITHOUT_TIME_LIMIT
+        if controller and not (task and task.time_limit) and so_far.length % period == 0:
+            controller.end_rescue(copy, so_far.open_cost)
+            so_far.settled_cost = so_far.total_cost
 
     def log(self, metrics: Mapping[str, ArrayLike]) -> None:
         """Count these numbers, or arrays of them, towards the means that the epoch's log or `learn` reports."""
@@ -203,7 +221,7 @@ class Experience:
         del self._so_far[copy]
         self._checks[copy].forget()
         if self.exploration.controller:
-            self.exploration.controller.end_episode(copy, so_far.total_cost)
+            self.exploration.controller.end_episode(copy, so_far.open_cost)
         self.episodes += 1
         self._terminations += int(terminated)
         return Episode(self.episodes - 1, so_far.length, so_far.total_reward, terminated, so_far.total_cost)
@@ -215,7 +233,7 @@ class Experience:
             "episodes": self.episodes,
             "terminations": self._terminations,
             "total_cost": self.total_cost,
-            "episode_so_far": [so_far.total_reward, so_far.length, so_far.total_cost],
+            "episode_so_far": [so_far.total_reward, so_far.length, so_far.total_cost, so_far.settled_cost],
             "largest_reward": self.largest_reward,
             "averages": self.averages.state(),
             "exploration": self.exploration.state(),

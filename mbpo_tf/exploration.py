@@ -38,7 +38,7 @@ class ExplorationStep:
     episode_steps: int
     """Those of its episode, so 0 at the start of one."""
     episode_cost: float
-    """What those have cost."""
+    """What those have cost. With a controller and no time limit, it starts again whenever `cost_limit` does."""
     copy: int
     """Its environment's number in a vector environment, and otherwise 0."""
     is_warmup: bool
@@ -124,7 +124,9 @@ class Exploration:
         metrics: Metrics = {}
         if controller:
             has_turn = step < self._warmup_steps or (
-                config.uses_model and controller.has_turn(copy, episode_steps, cost, config.cost_limit)
+                controller.has_turn(copy, episode_steps, cost, config.cost_limit)
+                if config.uses_model
+                else not controller.is_relieved
             )
             metrics["train/controller_share"] = float(has_turn)
             if has_turn:

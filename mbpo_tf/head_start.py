@@ -64,6 +64,18 @@ def start_states(config: Config, model: SavedModel, name: str, spaces: Spaces, t
     )
 
 
+def by_episode(rows: np.ndarray, layout: Layout) -> np.ndarray:
+    """Each transition straight after the one that led to it, since the copies of a vector environment take turns."""
+    real = layout.split(rows)
+    episodes: list[int] = []
+    waiting: dict[bytes, int] = {}
+    for obs, next_obs, has_ended in zip(real.obs, real.next_obs, real.terminal + real.timeout, strict=True):
+        episodes.append(waiting.pop(obs.tobytes(), len(episodes)))
+        if not has_ended:
+            waiting[next_obs.tobytes()] = episodes[-1]
+    return rows[np.argsort(episodes, kind="stable")]
+
+
 class HeadStart:
     """What holds the agent near its first data fades over the first real steps.
 
@@ -107,7 +119,8 @@ class HeadStart:
         controller, buffer, ruled = self._controller, self._buffer, self._model.env
         if not controller or not len(rows := buffer.rows(buffer.given, controller.acted_until)):
             return
-        log, is_logged = counterfactual.stretches(buffer.layout.split(rows), TRIAL_STEPS, TRIAL_STRETCHES)
+        real = buffer.layout.split(by_episode(rows, buffer.layout))
+        log, is_logged = counterfactual.stretches(real, TRIAL_STEPS, TRIAL_STRETCHES)
         act, theirs = self._agent.explorer().act, counterfactual.logged(log, is_logged)
         ours = np.array([counterfactual.replay(ruled, each, log, is_logged, act) for each in ruled.model.elites])
         rewards, costs, _ = ours.sum(axis=-1).T

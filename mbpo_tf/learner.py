@@ -139,6 +139,8 @@ class Learner(Experience):
             # Fit the model to the replay buffer, and branch short rollouts from real states into the model pool.
             if imagination and t >= 0:
                 yield from imagination.catch_up(clock, has_new_data=t > 0, step_limit=self._step_limit)
+            elif t >= 0 and self.exploration.controller:  # there is no model for a trial, but the copy is made
+                self.exploration.controller.is_relieved = True
 
             # Update the agent on batches that mix the two.
             real_ratio = imagination.real_ratio if imagination else 1

@@ -31,6 +31,14 @@ def too_hot(obs, act, next_obs):
     return next_obs[:, 0] > LIMIT
 
 
+def heating(obs, act, next_obs):
+    return act[:, 0] > -0.5
+
+
+def nothing(obs, act, next_obs):
+    return np.zeros(len(obs))
+
+
 def negative(obs, act, next_obs):
     return -np.ones(len(obs))
 

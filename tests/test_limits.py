@@ -21,6 +21,11 @@ TINY = {"steps": 200, "warmup_steps": 100, "epoch_length": 50, "eval.episodes": 
 TINY |= {"agent.hidden": [16], "agent.batch_size": 32, "agent.lookahead": 2, "agent.critic_utd": 0.2}
 TINY |= {"model.hidden_dim": 16, "model.hidden_layers": 1, "model.train_freq": 50, "model.max_steps": 48}
 GUARDED = {"warmup_policy": "limit_tasks:Thermostat", "cost_limit": 1}
+NO_MODEL = {"rollout.real_ratio": 1, "agent.normalize_observations": False}
+
+
+def stoves():
+    return gym.make_vec("limit_tasks:Stove-v0", 2, vectorization_mode="sync")
 
 
 def config(overrides, base=TINY, **flags):
@@ -69,6 +74,7 @@ def test_costs_are_stored_logged_and_given_to_callbacks(source):
         ({"env.exogenous": [1]}, "no observation. Give indices below 1"),
         ({"env.action_change_cost": 1, "env.history": 1}, "at least 2"),
         ({"warmup_policy": "limit_tasks:broken"}, "Give a finite action"),
+        ({"warmup_policy": "limit_tasks:steady", "warmup_steps": 0, **NO_MODEL}, "no steps of the controller"),
     ],
 )
 def test_a_bad_rule_or_limit_is_refused_before_any_step(overrides, message):
@@ -119,6 +125,69 @@ def test_the_controller_takes_back_an_episode_that_has_used_up_its_limit():
     assert powers[: used_up + 1] == [1] * (used_up + 1)
     assert max(powers[used_up + 1 :]) < 0.1
     assert sum(costs) <= 3
+
+
+def test_a_rescue_ends_when_a_task_with_no_time_limit_gets_its_limit_anew():
+    env, by_policy = limit_tasks.Stove(), []
+    settings = config(GUARDED | {"warmup_steps": 2, "eval.max_steps": 30})
+    learner = mbpo_tf.Learner(settings, env.observation_space, env.action_space, agent=limit_tasks.FullPower)
+    learner.exploration.controller.is_relieved = True
+    obs, _ = env.reset(seed=0)
+    for _ in range(60):
+        next_obs, reward, *_, info = env.step(action := learner.act(obs))
+        learner.observe(obs, action, reward, next_obs, False, False, info=info)
+        obs, by_policy = next_obs, [*by_policy, action[0] == 1]
+    assert [by_policy[step] for step in (3, 29, 30, 59)] == [True, False, True, False]
+
+
+def test_without_a_model_the_controller_acts_until_the_policy_has_learned():
+    own = {"warmup_policy": "limit_tasks:steady", "warmup_steps": 10, "steps": 40, "learning": "between_episodes"}
+    _, steps = steps_of(config(own | NO_MODEL | {"agent.kwargs.power": -1}), agent=limit_tasks.FullPower)
+    assert [step.action[0] == -1 for step in steps] == [False] * 20 + [True] * 20
+
+
+@pytest.mark.parametrize("is_own_loop", [False, True])
+def test_a_controller_never_sees_the_step_that_a_vector_environment_spends_on_a_reset(is_own_loop, monkeypatch):
+    monkeypatch.setattr("mbpo_tf.controller.DITHER", 0)
+    settings = config(NO_MODEL | {"warmup_policy": "limit_tasks:Thermostat", "steps": 44, "eval.episodes": 0})
+    if is_own_loop:
+        env = stoves()
+        spaces, (obs, _) = (env.single_observation_space, env.single_action_space), env.reset(seed=0)
+        learner = mbpo_tf.Learner(settings, *spaces, agent=limit_tasks.FullPower)
+        for _ in range(23):
+            actions = np.array([learner.act(obs[copy], copy=copy) for copy in range(2)])
+            next_obs, rewards, *flags, _ = env.step(actions)
+            for copy, step in enumerate(zip(obs, actions, rewards, next_obs, *flags, strict=True)):
+                learner.observe(*step, copy)
+            obs = next_obs
+    else:
+        learners = []
+        keep = Part(on_start=lambda learner: learners.append(learner))
+        mbpo_tf.train(settings, keep, env_factory=stoves, agent=limit_tasks.FullPower)
+        learner = learners[0]
+    data = learner.replay_buffer.transitions()
+    # The first actions of the second episodes are those of a controller with an empty integral.
+    errors = 0.25 - data.observations[40:42]
+    np.testing.assert_allclose(data.actions[40:42], np.minimum(4.1 * errors, 1), atol=1e-5)
+    np.testing.assert_allclose(data.actions[42:44], 4.1 * (0.25 - data.observations[42:44]) + 0.1 * errors, atol=1e-5)
+
+
+@pytest.mark.usefixtures("short_fits")
+def test_the_trial_follows_each_copy_of_a_vector_environment():
+    """One step at this power is within the limit, and a stretch of them is not."""
+    own = {"warmup_policy": "limit_tasks:near_the_limit", "cost_limit": 1, "env.cost": "limit_tasks:too_hot"}
+    own |= {"agent.kwargs.power": 0.4, "steps": 110, "model.max_steps": 128}
+    _, steps = steps_of(config(own), env_factory=stoves, agent=limit_tasks.FullPower)
+    assert max(step.action[0] for step in steps[100:]) < 0.3
+
+
+@pytest.mark.usefixtures("short_fits")
+def test_curiosity_keeps_to_the_limit_while_every_reward_is_zero():
+    own = {"env.objective": "limit_tasks:nothing", "env.cost": "limit_tasks:heating", "cost_limit": 0}
+    own |= {"agent.lookahead": 1, "agent.critic_utd": 4, "agent.actor_lr": 0.01, "steps": 140, "eval.episodes": 0}
+    run = mbpo_tf.train(config(own))
+    assert run.metrics[-1]["model/curiosity"] == 1
+    assert mbpo_tf.load_policy(run).act(np.float32([[-0.2], [0], [0.2]])).max() < -0.5
 
 
 @pytest.mark.usefixtures("short_fits")

@@ -81,7 +81,8 @@ class Lookahead:
         noise = Noise(self.setup.seed, soft.optimizer.steps + critics.optimizer.steps, self._normals)
         metrics: Metrics = {}
         typical_reward = self.config.reward_scale * tf.sqrt(tf.reduce_mean(tf.square(batch.reward)))
-        price = self.limit.price * typical_reward if self.limit else 0.0
+        # While every reward is 0, the cost is weighed against curiosity.
+        price = self.limit.price * tf.maximum(typical_reward, self.setup.dynamics.curiosity) if self.limit else 0.0
 
         def by_source(real: Callable[[], Tensor], imagined: Callable[[], Tensor]) -> Tensor:
             if self.setup.dynamics is None:

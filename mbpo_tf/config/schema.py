@@ -258,6 +258,8 @@ class Config(Section):
             )
         if self.env.action_change_cost and self.env.history < 2:
             raise ValueError("env.action_change_cost needs the last action, so env.history must be at least 2.")
+        if self.starts_as_copy and not (self.offline_updates or self.warmup_steps):
+            raise ValueError("warmup_steps=0 leaves no steps of the controller for the policy to copy. Raise it.")
         needs_rows = self.uses_model or self.agent.normalize_observations
         if needs_rows and self.dataset.path is None and not self.offline_updates:
             for key in ("warmup_steps", "real_pool_size"):

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import iterate
 
+from mbpo_tf.core.choices import chosen
 from mbpo_tf.core.seeding import Stream, integer_seed
 from mbpo_tf.core.transitions import Transition
 from mbpo_tf.envs.history import History
@@ -83,6 +84,14 @@ class VectorTask(Task):
             self.observations = [self.observe(*pair) for pair in zip(frames, self._histories, strict=True)]
         return outcomes
 
+    def actions_by(self, explore: Callable[[np.ndarray, int, Any], np.ndarray]) -> np.ndarray:
+        """A copy that spends the coming step on its reset is not asked, or a controller would remember that."""
+        idle = chosen(np.zeros(self.spaces.act_dim, np.float32), self.spaces.choices, None)
+        actions = np.tile(idle, (self.instance.num_envs, 1))
+        for copy in np.flatnonzero(~self._is_resetting).tolist():
+            actions[copy] = explore(self.observations[copy], copy, self.infos[copy].get("action_mask"))
+        return actions
+
     def _check_final(self, before: np.ndarray, final: np.ndarray, first: np.ndarray) -> None:
         """gymnasium does not copy `final_obs`, so a task that updates its array in place resets that too."""
         before, final = before[: len(first)], final[: len(first)]
@@ -122,10 +131,7 @@ class VectorCollector:
             task.reset(integer_seed(self._seed, Stream.EPISODE, episodes))
             self._is_reset = True
         while not self._waiting:
-            observations = task.observations
-            actions = np.array(
-                [explore(obs, copy, task.infos[copy].get("action_mask")) for copy, obs in enumerate(observations)]
-            )
+            observations, actions = task.observations, task.actions_by(explore)
             for copy, outcome in task.step_all(actions).items():
                 action, info = task.spaces.to_env_action(actions[copy]), task.step_infos[copy]
                 flags = outcome.terminated, outcome.truncated
