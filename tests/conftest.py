@@ -69,7 +69,8 @@ def xla():
 @pytest.fixture
 def short_fits(monkeypatch):
     """For a test that does not mind how well the calibration and the learned rules are fitted."""
-    for module in ("nn.small_network", "dynamics.calibration", "dynamics.distilled_rules", "agents.masks"):
+    # The source comes last, or a module that is first imported here would keep the 4 for good.
+    for module in ("dynamics.calibration", "dynamics.distilled_rules", "agents.masks", "nn.small_network"):
         monkeypatch.setattr(f"mbpo_tf.{module}.STEPS_PER_FIT", 4)
 
 
