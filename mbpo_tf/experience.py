@@ -145,7 +145,16 @@ class Experience:
             raise
         self._last_ending.pop(copy, None)
         if not is_reset:
-            step = Transition(obs, action, reward, next_obs, terminated, truncated, cost_in(info), info)
+            step = Transition(
+                obs,
+                action,
+                reward,
+                next_obs,
+                terminated,
+                truncated,
+                cost_in(info, self.config.cost_limit is not None and not self.plan.rules.cost),
+                info,
+            )
             episode = self.store(step, copy)[1]
         elif self.exploration.controller:  # which was shown the last episode's end
             self.exploration.controller.end_episode(copy, 0)

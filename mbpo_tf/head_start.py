@@ -39,6 +39,8 @@ TRIAL_STRETCHES, TRIAL_STEPS = 16, 100
 TOLERANCE_TO_START, TOLERANCE_TO_GO_ON = 0.03, 0.06
 # Of the range of the real observations.
 MOST_STRAYED = 0.1
+# Of the largest cost, in a whole trial. A learned chance is never quite 0, and a limit may be.
+NEGLIGIBLE_COST = 0.5
 
 
 def start_states(config: Config, model: SavedModel, name: str, spaces: Spaces, task: Task | None) -> TrainingData:
@@ -124,10 +126,14 @@ class HeadStart:
         act, theirs = self._agent.explorer().act, counterfactual.logged(log, is_logged)
         ours = np.array([counterfactual.replay(ruled, each, log, is_logged, act) for each in ruled.model.elites])
         rewards, costs, _ = ours.sum(axis=-1).T
-        gains = (rewards - theirs.reward.sum()) / max(abs(theirs.reward).sum(), 1e-30)
+        # A large constant in the rewards would otherwise make any loss look small.
+        at_stake = min(abs(theirs.reward).sum(), np.ptp(real.reward) * is_logged.sum() or np.inf)
+        gains = (rewards - theirs.reward.sum()) / max(at_stake, 1e-30)
         is_good = gains.mean() > -TOLERANCE_TO_GO_ON if controller.is_relieved else gains.min() > -TOLERANCE_TO_START
-        is_safe = step_limit is None or costs.mean() <= max(step_limit * is_logged.sum(), theirs.cost.sum())
-        if self._differentiable and self._differentiable.is_fenced and not (ruled.costs and ruled.costs.largest > 0):
+        largest = float(ruled.costs.largest) if ruled.costs else 0
+        allowed = max((step_limit or 0) * is_logged.sum(), theirs.cost.sum(), NEGLIGIBLE_COST * largest)
+        is_safe = step_limit is None or costs.mean() <= allowed
+        if self._differentiable and self._differentiable.is_fenced and not largest:
             is_safe &= ours[:, 2].mean(axis=0).max() <= MOST_STRAYED  # the limit may lie anywhere out there
         controller.is_relieved = bool(is_good and is_safe)
         if controller.is_relieved and controller.acted_until is None:

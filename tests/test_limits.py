@@ -15,6 +15,7 @@ from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.dynamics.outcomes import Outcomes
 from mbpo_tf.envs.history import action_change
 from mbpo_tf.envs.spaces import Spaces
+from mbpo_tf.envs.task import cost_in
 from mbpo_tf.nn import weights
 
 TINY = {"steps": 200, "warmup_steps": 100, "epoch_length": 50, "eval.episodes": 1, "rollout.batch_size": 50}
@@ -70,7 +71,7 @@ def test_costs_are_stored_logged_and_given_to_callbacks(source):
         ({"cost_limit": 1, "agent.lookahead": 0}, "looking ahead"),
         ({"env.cost": "limit_tasks:too_hoot"}, "Did you mean too_hot"),
         ({"env.cost": "limit_tasks:negative"}, "negative or not finite"),
-        ({"env.kwargs.least_cost": float("inf")}, "one finite number"),
+        ({"env.kwargs.least_cost": float("inf"), "cost_limit": 1}, "one finite number"),
         ({"env.exogenous": [1]}, "no observation. Give indices below 1"),
         ({"env.action_change_cost": 1, "env.history": 1}, "at least 2"),
         ({"warmup_policy": "limit_tasks:broken"}, "Give a finite action"),
@@ -200,6 +201,13 @@ def test_a_guarded_run_starts_as_a_copy_resumes_exactly_and_reports_a_limit_that
     assert "The cost limit is not met: at step 160 an episode costs 2," in caplog.text
     assert json.loads((whole.path / "run.json").read_text())["within_cost_limit"] is False
     assert_same_run(mbpo_tf.resume(mbpo_tf.train(config(settings | {"steps": 127})), steps=160), whole)
+
+
+@pytest.mark.parametrize("cost", [-1, "high", [1, 2], {"fuel": 3}, None, np.ones(2)])
+def test_a_cost_that_is_no_such_number_matters_only_under_a_limit(cost):
+    assert cost_in({"cost": cost}) == 0
+    with pytest.raises(mbpo_tf.InputError, match="one finite number"):
+        cost_in({"cost": cost}, has_limit=True)
 
 
 def test_a_change_of_action_is_measured_in_whole_ranges_and_not_at_the_start():

@@ -68,7 +68,8 @@ def implied_by_start(preset: str, algo: str, chosen: Mapping[str, Any]) -> dict[
     is_head_start = recipe_name(preset, algo) == "lookahead" and has_fixed_share
     has_controller = ":" in str(chosen.get("warmup_policy"))
     if is_head_start and chosen.get("dataset.path") is not None:
-        return _shipped("head_start") | ({} if chosen.get("warmup_policy") else {"warmup_steps": 0})
+        needs_warmup = chosen.get("warmup_policy") or chosen.get("offline_updates") == 0
+        return _shipped("head_start") | ({} if needs_warmup else {"warmup_steps": 0})
     if chosen.get("model.load") is None or not (is_head_start or (algo, chosen.get("steps")) == ("mbpo", 0)):
         return {"rollout.penalty": "auto"} if is_head_start and has_controller else {}
     # The automatic ratio of `fast` follows the error on new real steps, so it needs some.

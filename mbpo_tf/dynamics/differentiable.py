@@ -7,7 +7,7 @@ from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.dynamics.correction import Correction
 from mbpo_tf.dynamics.ruled_model import RuledModel
-from mbpo_tf.envs.history import action_change
+from mbpo_tf.envs.history import action_change, with_past
 from mbpo_tf.nn.backend import Tensor, keras, tf
 from mbpo_tf.nn.distributions import Noise
 
@@ -92,8 +92,12 @@ class DifferentiableModel:
 
         `worth(next_obs, reward, ends)` is r + γ (1 − d) V(s′) in the reward's units, with the same noise at each call.
         """
-        imagined = self._predict(real.obs, real.action, noise, "correction", real.terminal)
-        delta = worth(real.next_obs, real.reward, real.terminal) - worth(*imagined)
+        model, size = self._model.model, self._model.model.spaces.frame_dim
+        next_obs, *outcome = self._predict(real.obs, real.action, noise, "correction", real.terminal)
+        # Both steps get the real setpoints. The luck of a jump is no bias, and would drown out any that there is.
+        frame = tf.where(model.outcomes.jump_rate.value < 0, next_obs[:, :size], real.next_obs[:, :size])
+        imagined = with_past(frame, real.obs, real.action, tf.concat)
+        delta = worth(real.next_obs, real.reward, real.terminal) - worth(imagined, *outcome)
         return self.correction.learn(real, delta)
 
     def _predict(

@@ -33,6 +33,8 @@ def open_tasks(
     if isinstance(task, VectorTask) and config.learning != "inline":
         raise InputError("The episodes of a vector environment do not end together. Set learning=inline.")
     spare = None if config.env.is_single else _second(task, config, factory, closers)
+    for each in filter(None, (task, spare)):
+        each.has_limit = config.cost_limit is not None and config.env.cost is None
     try:
         if config.env.audit and not is_resumed:
             refuse_running_statistics(task, spare)

@@ -32,11 +32,15 @@ class EnvironmentFault(TrainingError):
 NO_COST = 'cost_limit needs a cost, and the task gives no info["cost"]. Give one, or a rule as env.cost=my_module:fn.'
 
 
-def cost_in(info: Mapping[str, Any]) -> float:
-    cost = np.asarray(info.get("cost", 0.0))
-    if cost.size != 1 or cost.dtype.kind not in "biuf" or not 0 <= cost.item() < math.inf:
-        raise InputError(f'info["cost"] is {info["cost"]!r:.60}. Give one finite number, of at least 0.')
-    return float(cost.item())
+def cost_in(info: Mapping[str, Any], has_limit: bool = False) -> float:
+    """Without a limit, a `cost` that is no such number is some other entry of the task's, and counts as 0."""
+    cost = info.get("cost", 0.0)
+    cost = cost.item() if isinstance(cost, np.ndarray | np.generic) and cost.size == 1 else cost
+    if isinstance(cost, int | float) and 0 <= cost < math.inf:
+        return float(cost)
+    if has_limit:
+        raise InputError(f'info["cost"] is {cost!r:.60}. Give one finite number, of at least 0.')
+    return 0.0
 
 
 class Outcome(NamedTuple):
@@ -55,7 +59,7 @@ class Task:
         self.env = env
         self.instance: Any = env
         self.wrappers = wrappers_of(env)
-        self.is_physical, self.is_seeded = False, True
+        self.is_physical, self.is_seeded, self.has_limit = False, True, False
         self.steps = 0
         """Every call of the environment's `step`."""
         self.info: Mapping[str, Any] = {}
@@ -127,12 +131,12 @@ class Task:
             for _ in range(self.spaces.action_repeat):
                 self.steps += 1
                 obs, reward, terminated, truncated, info = self.env.step(self.spaces.to_env_action(action))
-                cost += cost_in(info)
+                cost += cost_in(info, self.has_limit)
                 rewards.append(reward)
                 if terminated or truncated:
                     break
             self._history.advance(self._obs, action)
-            self.info = {**info, "cost": cost} if cost or "cost" in info else info
+            self.info = {**info, "cost": cost} if cost else info
             self._obs, reward = self.observe(obs, self._history), sum(map(self.checked_reward, rewards))
         self._is_moving = not (terminated or truncated)
         return Outcome(self._obs.copy(), reward, bool(terminated), bool(truncated))

@@ -135,6 +135,8 @@ class VectorCollector:
             for copy, outcome in task.step_all(actions).items():
                 action, info = task.spaces.to_env_action(actions[copy]), task.step_infos[copy]
                 flags = outcome.terminated, outcome.truncated
-                step = Transition(observations[copy], action, outcome.reward, outcome.obs, *flags, cost_in(info), info)
+                step = Transition(
+                    observations[copy], action, outcome.reward, outcome.obs, *flags, cost_in(info, task.has_limit), info
+                )
                 self._waiting.append((copy, step))
         return self._waiting.popleft()
