@@ -104,11 +104,12 @@ def test_a_controller_is_reset_for_each_episode_and_dithered(controller):
     [(-1, {}, 1), (1, {}, 0), (1, {"cost_limit": 1}, 1), (1, {"cost_limit": 1, "env.cost": "limit_tasks:too_hot"}, 1)],
     ids=["worse", "better", "out of the data", "over the limit"],
 )
-def test_the_controller_acts_until_the_model_vouches_for_the_policy(power, overrides, share):
+def test_the_controller_acts_until_the_model_vouches_for_the_policy(power, overrides, share, caplog):
     own = {"warmup_policy": "limit_tasks:near_the_limit", "agent.kwargs.power": power, "steps": 120}
     settings = config(overrides | own | {"model.max_steps": 128})
     _, steps = steps_of(settings, agent=limit_tasks.FullPower)
     assert np.mean([step.action[0] == power for step in steps[110:120]]) == 1 - share
+    assert ("does not vouch for the last policy" in caplog.text) == share
 
 
 def test_the_controller_takes_back_an_episode_that_has_used_up_its_limit():

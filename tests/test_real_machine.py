@@ -19,6 +19,7 @@ import mbpo_tf.wiring.saving
 from helpers import ENVIRONMENT, ROOT, WithoutUpdates, finish, start, wait_until
 from mbpo_tf.callbacks import diagnostics
 from mbpo_tf.controller import DITHER
+from mbpo_tf.policies.policy import Policy
 
 EXAMPLE = ROOT / "examples/real_machine"
 sys.path.insert(0, str(EXAMPLE))
@@ -274,19 +275,21 @@ def test_the_example_with_its_own_loop_goes_on_where_it_was(monkeypatch, capsys)
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("learning", "speed"), [("between_episodes", 0), ("background", 4)])
 def test_the_rig_is_swung_up_and_held(learning, speed, seed):
-    """Training stops at the first episode that is held. The saved policy must then do the same."""
+    """Training stops once the policy holds another rig. Its own episodes have noise, which can tip the pendulum."""
 
-    def stop_if_held(learner, episode):
-        if learner.plan.task.env.unwrapped.was_held:
+    def holds(policy):
+        with closing(rig.Rig(port="other.port", speed=0)) as device:
+            obs, _ = device.reset()
+            for _ in range(rig.EPISODE_STEPS):
+                obs = device.step(policy.act(obs))[0]
+        return device.was_held
+
+    def stop_if_held(learner, metrics):
+        if holds(Policy(learner.agent.actor(), learner.spaces)):
             learner.stop()
 
     settings = {"learning": learning, "seed": seed, "threads": 1, "steps": 3800, "env.kwargs.speed": speed}
-    run = mbpo_tf.train(rig_config(settings, base={}), [SimpleNamespace(on_episode_end=stop_if_held)])
-    policy = mbpo_tf.load_policy(run)
-    with closing(rig.Rig(speed=0)) as device:
-        obs, _ = device.reset()
-        for _ in range(rig.EPISODE_STEPS):
-            obs = device.step(policy.act(obs))[0]
-    print(json.dumps([learning, seed, steps_taken(), device.was_held, run.metrics[-1].get("achieved_utd")]))
-    assert device.was_held
+    run = mbpo_tf.train(rig_config(settings, base={}), [SimpleNamespace(on_epoch_end=stop_if_held)])
+    print(json.dumps([learning, seed, steps_taken(), run.metrics[-1].get("achieved_utd")]))
+    assert holds(mbpo_tf.load_policy(run))
     assert steps_taken() <= 4000

@@ -51,18 +51,26 @@ def _scores(learner: Learner, actor: Actor, episodes: int, starts: Starts, cance
 
 @dataclass
 class LimitWarning:
-    """Says so when a run ends over its `cost_limit`, or cannot get under it at any price."""
+    """Says so when a run ends over its `cost_limit`, or cannot get under it at any price, or ends with a policy
+    that may not replace its controller."""
 
     folder: RunFolder
     has_warned: bool = False
 
     def on_epoch_end(self, learner: Learner, metrics: Metrics) -> None:
+        is_last = learner.is_stopped or learner.position == learner.config.length
+        if is_last and learner.model and (controller := learner.exploration.controller):
+            self.folder.update_record(replaces_controller=controller.is_relieved)
+            if not controller.is_relieved:
+                logger.warning(
+                    "The model does not vouch for the last policy: it may earn less than your controller, or break "
+                    "the limit. Keep the controller, or train on."
+                )
         limit, cost = learner.config.cost_limit, metrics.get("eval/cost_mean", metrics.get("train/cost_mean"))
         if limit is None or cost is None:
             return
         self.folder.update_record(within_cost_limit=cost <= limit)
         is_hopeless = metrics.get("agent/cost_price", 0) > HOPELESS_PRICE
-        is_last = learner.is_stopped or learner.position == learner.config.length
         if cost > limit and (is_last or (is_hopeless and not self.has_warned)):
             self.has_warned = True
             reason = "No policy that was found keeps to it, whatever reward it gives up" if is_hopeless else "Train on"

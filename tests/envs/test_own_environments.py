@@ -49,9 +49,9 @@ def test_a_task_with_dict_observations_a_known_reward_and_no_known_termination()
     policy = mbpo_tf.load_policy(run)
     np.testing.assert_array_equal(policy.act(obs), policy.act([0, 1, 0.7]))
     env = mbpo_tf.load_dynamics(run).as_env(deterministic=True)
-    for x, ends in [(0.7, False), (1.5, True)]:  # by the stored rule
-        env.reset(options={"observation": {"side": 1, "x": [x]}})
-        assert env.step(np.array([1.0]))[2] == ends
+    for x, ends in [(0.7, False), (1.15, True)]:  # by the stored rule
+        env.reset(seed=0, options={"observation": {"side": 1, "x": [x]}})
+        assert env.step(np.array([2.5]))[2] == ends
 
 
 def test_hoppers_rule_can_be_learned_from_its_flags():
