@@ -3,7 +3,6 @@ of any episode that has used up its `cost_limit` (after SOOPER, Wendl et al. 202
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable
 from statistics import fmean
 from typing import Any
 
@@ -48,8 +47,7 @@ def controlled(controller: Any, obs: np.ndarray, spaces: Spaces, name: str) -> n
 class Controller:
     def __init__(self, source: str, spaces: Spaces) -> None:
         self._name, self._spaces = f"warmup_policy={source}", spaces
-        self._make: Callable[[], Any] = lambda: as_controller(source)
-        self._instances: dict[int, Any] = defaultdict(self._make)
+        self._instances: dict[int, Any] = defaultdict(lambda: as_controller(source))
         self._seen: dict[int, list[np.ndarray]] = {}  # what each copy's controller was given since its reset
         self.is_relieved = False
         """Whether the policy may act."""

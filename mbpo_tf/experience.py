@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mbpo_tf.buffers import ReplayBuffer
+from mbpo_tf.core.choices import masked_action
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Batch, Episode, Transition
@@ -18,7 +19,7 @@ from mbpo_tf.envs.own_loop import FalseEnding, StepCheck
 from mbpo_tf.envs.rules import relabelled
 from mbpo_tf.envs.task import NO_COST, cost_in
 from mbpo_tf.exploration import Exploration
-from mbpo_tf.policies.actors import Actor, masked_action
+from mbpo_tf.policies.actors import Actor
 from mbpo_tf.policies.evaluation import STEPS_WITHOUT_TIME_LIMIT
 from mbpo_tf.realtime import Background
 from mbpo_tf.runs.metrics import Averages, Metrics

@@ -12,13 +12,13 @@ from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.schema import Config
 from mbpo_tf.controller import Controller
 from mbpo_tf.core import parts
-from mbpo_tf.core.choices import chosen
+from mbpo_tf.core.choices import chosen, masked_action
 from mbpo_tf.core.errors import InputError, NonFiniteError
 from mbpo_tf.core.seeding import PinkNoise, Stream, generator
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Batch
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.policies.actors import Actor, masked_action
+from mbpo_tf.policies.actors import Actor
 from mbpo_tf.runs.metrics import Metrics
 
 # Curiosity halves each time that the rewards tell the agent something, and is gone after so many times.

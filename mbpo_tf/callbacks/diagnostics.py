@@ -13,13 +13,13 @@ from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.agent_section import AgentConfig
 from mbpo_tf.config.schedule import is_nth_epoch
 from mbpo_tf.config.schema import LogConfig
+from mbpo_tf.core.choices import masked_action
 from mbpo_tf.core.seeding import Stream, generator
 from mbpo_tf.core.storage import write_arrays
 from mbpo_tf.dynamics.assessment import compare_trajectories, plot_trajectories
 from mbpo_tf.envs.rules import Rule
 from mbpo_tf.envs.task import EnvironmentFault, Task
 from mbpo_tf.learner import Learner
-from mbpo_tf.policies.actors import masked_action
 from mbpo_tf.runs.metrics import Metrics, prefixed
 
 if TYPE_CHECKING:

@@ -1,5 +1,6 @@
 """The registry of algorithms. An algorithm's numbers, if it has any, are in `configs/algos/` or `configs/offline/`."""
 
+from functools import partial
 from typing import NamedTuple
 
 
@@ -9,16 +10,10 @@ class Algorithm(NamedTuple):
     reads: tuple[str, ...]
     """The sections and keys that only some algorithms read."""
     needs_data: bool = True
-
-    @property
-    def takes_choices(self) -> bool:
-        """Discrete actions."""
-        return self.cls in ("sac:SAC", "offline.cql:CQL", "offline.bc:BC")
-
-    @property
-    def relabels_goals(self) -> bool:
-        """The others hold to the data's actions, which were meant for the data's goals."""
-        return self.cls == "sac:SAC"
+    takes_choices: bool = False
+    """Discrete actions."""
+    relabels_goals: bool = False
+    """Not for one that holds to the data's actions, which were meant for the data's goals."""
 
 
 def _agent(keys: str) -> tuple[str, ...]:
@@ -40,18 +35,21 @@ _SOFT = (
 _SAC = (*_SOFT, *_agent("action_prior critic_rows critic_groups group_batches"))
 _MBPO = (*_SAC, *_MODEL, *_agent("lookahead discount_ramp"))
 
+_sac = partial(Algorithm, "sac:SAC", takes_choices=True, relabels_goals=True)
+_cql = partial(Algorithm, "offline.cql:CQL", takes_choices=True)
+
 ALGORITHMS = {
-    "mbpo": Algorithm("sac:SAC", _MBPO, needs_data=False),
-    "sac": Algorithm("sac:SAC", _SAC, needs_data=False),
-    "redq": Algorithm("sac:SAC", _SAC, needs_data=False),
-    "mopo": Algorithm("sac:SAC", _MBPO),
-    "cql": Algorithm("offline.cql:CQL", (*_SOFT, "cql")),
-    "adaptive-cql": Algorithm("offline.cql:CQL", (*_SOFT, "cql")),
-    "combo": Algorithm("offline.cql:CQL", (*_SOFT, "cql", *_MODEL)),
+    "mbpo": _sac(_MBPO, needs_data=False),
+    "sac": _sac(_SAC, needs_data=False),
+    "redq": _sac(_SAC, needs_data=False),
+    "mopo": _sac(_MBPO),
+    "cql": _cql((*_SOFT, "cql")),
+    "adaptive-cql": _cql((*_SOFT, "cql")),
+    "combo": _cql((*_SOFT, "cql", *_MODEL)),
     "bear": Algorithm("offline.bear:BEAR", (*_ACTOR, "vae", "bear")),
     "bear-is": Algorithm("offline.bear:BEAR", (*_ACTOR, "vae", "bear")),
     "bcq": Algorithm("offline.bcq:BCQ", (*_ACTOR, "vae", "bcq")),
-    "bc": Algorithm("offline.bc:BC", ("vae",)),
+    "bc": Algorithm("offline.bc:BC", ("vae",), takes_choices=True),
     "dqfd": Algorithm("offline.dqfd:DQfD", (*_ACTOR, "vae", "dqfd")),
     "kl-control": Algorithm("offline.kl_control:KLControl", (*_ACTOR, "kl_control")),
     "ql-cvae": Algorithm("offline.ql_cvae:QLCVAE", (*_CRITICS, "agent.backup", "vae", "ql_cvae")),

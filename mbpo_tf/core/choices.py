@@ -29,3 +29,8 @@ def chosen(scores: Any, choices: Choices, allowed: Any = None) -> Any:
 def gumbel(normal: np.ndarray) -> np.ndarray:
     """From standard normal draws. The highest of logits plus these is a draw from their softmax."""
     return -np.log(-log_ndtr(normal))
+
+
+def masked_action(actor: Any, obs: np.ndarray, rng: Any, allowed: np.ndarray | None) -> np.ndarray:
+    """Only an actor of discrete choices takes `allowed`, which is bool [..., A]."""
+    return actor.act(obs, rng) if allowed is None else actor.act(obs, rng, allowed)

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mbpo_tf.core.choices import masked_action
 from mbpo_tf.core.storage import save_figure
 from mbpo_tf.core.transitions import Batch
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
-from mbpo_tf.policies.actors import Actor, masked_action
+from mbpo_tf.policies.actors import Actor
 
 if TYPE_CHECKING:
     from mbpo_tf.dynamics.model import Model

@@ -77,14 +77,15 @@ class Model:
 
     def mean(self, obs: np.ndarray, action: np.ndarray, members: Any = None) -> Sample:
         """The likeliest step under the mean of the elites, or of the given members."""
-        means, _ = self.gaussians(self.elites if members is None else members, obs, action)
-        outcome = self.drawn(obs, means.mean(axis=0), 0, np.zeros_like(means[0]))
-        return Sample(outcome_with_past(outcome, obs, action), disagreement=means.std(axis=0))
+        return self._likeliest(obs, action, self.elites if members is None else members, self._arrays["outcomes"])
 
     def extrapolated(self, obs: np.ndarray, action: np.ndarray) -> Sample:
         """`mean`, but free to leave the range of the real steps, so that it shows what the model itself does there."""
-        means, _ = self.gaussians(self.elites, obs, action)
-        values = self._arrays["outcomes"] | {name: self._unmeasured["outcomes"][name] for name in ("low", "high")}
+        unlimited = {name: self._unmeasured["outcomes"][name] for name in ("low", "high")}
+        return self._likeliest(obs, action, self.elites, self._arrays["outcomes"] | unlimited)
+
+    def _likeliest(self, obs: np.ndarray, action: np.ndarray, members: Any, values: State) -> Sample:
+        means, _ = self.gaussians(members, obs, action)
         frame, noise = obs[:, : self.spaces.frame_dim], np.zeros_like(means[0])
         outcome = self.outcomes.draw(np, values, frame, means.mean(axis=0), 0, noise)
         return Sample(outcome_with_past(outcome, obs, action), disagreement=means.std(axis=0))
@@ -263,9 +264,13 @@ class Model:
         drift = self._drift.named_parts() if self._drift else {}
         return self.calibration.parts() | drift | {"outcomes": self.outcomes, "held_out": self.held_out}
 
+    def _own_state(self) -> State | None:
+        """A model need have no state before its first fit."""
+        return self.predictor.state() if self.fits or self.is_loaded or self.is_fitting else None
+
     def fitted(self) -> State:
-        """What a file or a copy needs. A model need have no state before its first fit."""
-        own = self.predictor.state() if self.fits or self.is_loaded or self.is_fitting else None
+        """What a file or a copy needs."""
+        own = self._own_state()
         own = own and {name: value for name, value in own.items() if name != "training"}
         return {"weights": own, "calibration": weights.state_of(self._parts())}
 
@@ -296,9 +301,8 @@ class Model:
         self.is_loaded = False
 
     def state(self) -> State:
-        has_begun = self.fits or self.is_loaded or self.is_fitting
         return {
-            "weights": self.predictor.state() if has_begun else None,
+            "weights": self._own_state(),
             "calibration": weights.state_of(self._parts()),
             "optimizer": self.calibration.head.optimizer.state(),
             **{"fits": self.fits, "data_end": self._data_end},

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mbpo_tf.core.choices import masked_action
 from mbpo_tf.core.errors import NonFiniteError
 from mbpo_tf.core.seeding import Stream, generator, integer_seed
 from mbpo_tf.core.storage import State
@@ -79,9 +80,7 @@ def real_steps(task: Task, actor: Any, seed: int) -> Iterator[np.ndarray]:
     for step in itertools.count():
         obs, rng = collector.observation(episodes), generator(seed, Stream.ACTION, step)
         allowed = task.allowed
-        action = (
-            actor.act(obs, rng, *[allowed] * (allowed is not None)) if actor else spaces.random_action(rng, allowed)
-        )
+        action = masked_action(actor, obs, rng, allowed) if actor else spaces.random_action(rng, allowed)
         if not np.isfinite(action).all():
             raise NonFiniteError("the policy's action")
         _, _, reward, next_obs, terminated, truncated, cost, _ = collector.step(action)

@@ -41,11 +41,6 @@ class Actor(Protocol):
     def state(self) -> State: ...
 
 
-def masked_action(actor: Any, obs: np.ndarray, rng: Normals | None, allowed: np.ndarray | None) -> np.ndarray:
-    """Only an actor of discrete choices takes `allowed`, which is bool [..., A]."""
-    return actor.act(obs, rng) if allowed is None else actor.act(obs, rng, allowed)
-
-
 def clip(x: Any, limit: float) -> Any:
     return np.minimum(np.maximum(x, -limit), limit)
 

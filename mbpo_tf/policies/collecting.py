@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from mbpo_tf.config.loading import load_config
-from mbpo_tf.core.choices import gumbel, is_choice
+from mbpo_tf.core.choices import gumbel, is_choice, masked_action
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.seeding import Stream, integer_seed
 from mbpo_tf.core.storage import State, make_folder
@@ -24,7 +24,7 @@ from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.structures import Structure, columns_of, one_hot_groups
 from mbpo_tf.envs.task import Task
-from mbpo_tf.policies.actors import SavedActor, TanhGaussianActor, masked_action, tanh_gaussian_log_prob
+from mbpo_tf.policies.actors import SavedActor, TanhGaussianActor, tanh_gaussian_log_prob
 from mbpo_tf.policies.policy import choose_env, policy_spaces, read_policy
 from mbpo_tf.runs.resources import available_memory, gigabytes
 

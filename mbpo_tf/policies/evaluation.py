@@ -5,10 +5,11 @@ from enum import IntEnum
 
 import numpy as np
 
+from mbpo_tf.core.choices import masked_action
 from mbpo_tf.core.seeding import Stream, integer_seed
 from mbpo_tf.envs.rules import Rule
 from mbpo_tf.envs.task import Task, cost_in
-from mbpo_tf.policies.actors import Actor, masked_action
+from mbpo_tf.policies.actors import Actor
 
 STEPS_WITHOUT_TIME_LIMIT = 1000
 

@@ -16,12 +16,12 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from scipy.linalg import block_diag
 
-from mbpo_tf.core.choices import Choices, chosen, is_choice
+from mbpo_tf.core.choices import Choices, chosen, is_choice, masked_action
 from mbpo_tf.core.storage import atomic_write
 from mbpo_tf.envs.history import recall, remember
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.structures import Structure, columns_of, nested
-from mbpo_tf.policies.actors import Actor, best_of, masked_action
+from mbpo_tf.policies.actors import Actor, best_of
 
 ONNX_OPSET, ONNX_IR_VERSION = 17, 8
 # Each by its ONNX name.

@@ -9,6 +9,7 @@ import numpy as np
 
 from mbpo_tf.config.loading import load_config
 from mbpo_tf.config.schema import EnvConfig
+from mbpo_tf.core.choices import masked_action
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.storage import ArchiveFormat, State
 from mbpo_tf.core.trust import check_trusted, with_named
@@ -16,7 +17,7 @@ from mbpo_tf.envs.history import History
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.structures import columns_of
 from mbpo_tf.envs.task import Task
-from mbpo_tf.policies.actors import Actor, actor_from_state, masked_action
+from mbpo_tf.policies.actors import Actor, actor_from_state
 from mbpo_tf.runs.folder import RunFolder
 
 POLICY_FILE = ArchiveFormat("policy", version=3)

@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 from gymnasium.wrappers import ClipAction
 
+from mbpo_tf.core.choices import masked_action
 from mbpo_tf.core.errors import InputError, one_line, require_extra
 from mbpo_tf.core.storage import State, atomic_write, make_folder
 from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.rules import choose_objective
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
-from mbpo_tf.policies.actors import Actor, masked_action
+from mbpo_tf.policies.actors import Actor
 from mbpo_tf.policies.evaluation import Starts, evaluate, start_episode, step_limit
 from mbpo_tf.policies.policy import choose_env, policy_spaces, read_policy
 
