@@ -13,7 +13,6 @@ from mbpo_tf.core.choices import masked_action
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Batch, Episode, Transition
-from mbpo_tf.cutting import should_cut
 from mbpo_tf.envs.history import History
 from mbpo_tf.envs.own_loop import FalseEnding, StepCheck
 from mbpo_tf.envs.rules import relabelled
@@ -59,7 +58,7 @@ class Experience:
         self.plan, self.config, self.spaces = plan, plan.config, plan.spaces
         self.agent, self.replay_buffer, self.exploration = agent, replay_buffer, exploration
         self.averages = Averages()
-        self.env_steps = self.episodes = self._terminations = 0
+        self.env_steps = self.episodes = 0
         self.total_cost: float | None = None
         self.largest_reward = float(abs(plan.layout.split(replay_buffer.rows()).reward).max(initial=0))
         # By the number of the copy, of which only a vector environment has several.
@@ -220,10 +219,9 @@ class Experience:
         self.averages.add(metrics)
 
     def should_cut_episode(self) -> bool:
-        """Whether `train` would truncate the episode with the coming step, as `warmup_episode_steps` and
-        `episode_patience` ask."""
-        length, terminating_share = self._so_far[0].length + 1, self._terminations / max(self.episodes, 1)
-        return should_cut(self.config, self.replay_buffer, self.env_steps, length, terminating_share)
+        """Whether `train` would truncate the episode with the coming step, as `warmup_episode_steps` asks."""
+        is_warmup = self.env_steps < self.config.warmup_steps
+        return is_warmup and self._so_far[0].length + 1 == self.config.warmup_episode_steps
 
     def end_episode(self, terminated: bool = False, copy: int = 0) -> Episode:
         """`observe` calls this. Call it yourself only if you give up an episode between two steps."""
@@ -233,7 +231,6 @@ class Experience:
         if self.exploration.controller:
             self.exploration.controller.end_episode(copy, so_far.open_cost)
         self.episodes += 1
-        self._terminations += int(terminated)
         return Episode(self.episodes - 1, so_far.length, so_far.total_reward, terminated, so_far.total_cost)
 
     def state(self) -> State:
@@ -241,7 +238,6 @@ class Experience:
         return {
             "env_steps": self.env_steps,
             "episodes": self.episodes,
-            "terminations": self._terminations,
             "total_cost": self.total_cost,
             "episode_so_far": [so_far.total_reward, so_far.length, so_far.total_cost, so_far.settled_cost],
             "largest_reward": self.largest_reward,
@@ -250,11 +246,8 @@ class Experience:
         }
 
     def restore(self, state: State) -> None:
-        self.env_steps, self.episodes, self._terminations = state["env_steps"], state["episodes"], state["terminations"]
-        self._so_far[0], self.total_cost = (
-            _EpisodeSoFar(History(self.spaces), *state["episode_so_far"]),
-            state["total_cost"],
-        )
+        self.env_steps, self.episodes, self.total_cost = state["env_steps"], state["episodes"], state["total_cost"]
+        self._so_far[0] = _EpisodeSoFar(History(self.spaces), *state["episode_so_far"])
         self.largest_reward = max(self.largest_reward, state["largest_reward"])
         self.averages.restore(state["averages"])
         self.exploration.restore(state["exploration"])

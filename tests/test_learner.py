@@ -47,22 +47,6 @@ def test_a_hand_written_loop_learns_as_train_does(hopper_run):
     assert mean_q == pytest.approx(hopper_run.metrics[-1]["agent/q_mean"])
 
 
-@pytest.mark.parametrize(("later_reward", "falls", "cut_at"), [(0, 0, [10]), (2, 0, []), (0, 3, [10]), (0, 4, [])])
-def test_a_poor_episode_is_cut_unless_most_episodes_end_by_themselves(later_reward, falls, cut_at):
-    learner, obs = line_learner({"episode_patience": 5}), line().reset(seed=0)[0]
-    for episode in range(4):
-        for step in range(5):
-            learner.observe(obs, [0], 1, obs.copy(), step == 4 and episode < falls, step == 4)
-    resumed = line_learner({"episode_patience": 5})
-    resumed.replay_buffer.add(learner.replay_buffer.rows())
-    resumed.restore(learner.state())
-    cuts = []
-    for step in range(1, 13):
-        cuts += [step] * resumed.should_cut_episode()
-        resumed.observe(obs, [0], later_reward, obs.copy(), False, False)
-    assert cuts == cut_at
-
-
 def test_a_run_can_be_opened_and_asked_without_being_touched(hopper_run):
     before = {path: path.stat().st_mtime_ns for path in hopper_run.path.rglob("*")}
     learner = mbpo_tf.Learner.load(hopper_run)

@@ -62,10 +62,8 @@ def test_without_the_key_the_error_names_it(mbpo):
 
 def test_what_the_key_implies_loses_to_the_user():
     config = mbpo_tf.load_config(None, ["env.physical=true"], env="rig:Rig-v0")
-    implied = (config.learning, config.eval.episodes, config.episode_patience, config.warmup_episode_steps)
-    assert implied == ("between_episodes", 0, None, None)
-    assert mbpo_tf.load_config(None, ["env.single_instance=true"]).episode_patience is None
-    assert mbpo_tf.load_config(None, ["env.physical=true", "episode_patience=7"]).episode_patience == 7
+    assert (config.learning, config.eval.episodes, config.warmup_episode_steps) == ("between_episodes", 0, None)
+    assert mbpo_tf.load_config(None, ["env.physical=true", "eval.episodes=7"]).eval.episodes == 7
     with pytest.raises(mbpo_tf.InputError, match="would break into an episode"):
         mbpo_tf.load_config(None, ["env.physical=true", "learning=inline", "eval.episodes=1"])
 

@@ -16,7 +16,7 @@ from mbpo_tf.core.errors import InputError
 from mbpo_tf.nn import losses, weights
 from mbpo_tf.nn.backend import Tensor, tf
 from mbpo_tf.nn.distributions import Noise, action_log_prob, log_chances, tanh_gaussian
-from mbpo_tf.nn.layers import MLP, swish
+from mbpo_tf.nn.layers import MLP, glorot_uniform, he_uniform, swish
 from mbpo_tf.nn.optimizer import Multiplier, Optimizer, polyak
 from mbpo_tf.policies.actors import FORBIDDEN, LOG_STD_RANGE, TanhActor, TanhGaussianActor, Weights
 
@@ -182,7 +182,9 @@ class GaussianPolicy:
         self, setup: AgentSetup, name: str = "actor", activation: Activation = tf.nn.relu, hidden: Sequence[int] = ()
     ) -> None:
         sizes = (setup.obs_dim, *(hidden or setup.config.hidden), 2 * setup.act_dim)
-        self.network = setup.network(name, sizes, activation=activation, head_scale=setup.config.actor_head_scale)
+        # Swish is straight near 0, so from Glorot's small weights the action at one state drags all the others along.
+        start = {"activation": activation, "initializer": he_uniform if activation is swish else glorot_uniform}
+        self.network = setup.network(name, sizes, head_scale=setup.config.actor_head_scale, **start)
         self.choices, self._setup = setup.choices, setup
 
     def gaussian(self, obs: Tensor) -> tuple[Tensor, Tensor]:

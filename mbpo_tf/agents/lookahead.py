@@ -4,6 +4,8 @@ It joins value expansion (Feinberg et al. 2018) and stochastic value gradients (
 from MBPO's rollouts, as in DHMBPO (Kubo, Parmas and Ishii 2025). With m the chance of being still alive,
 
     G(V) = r₀ + Σ_{t=1..H−1} γᵗ mₜ (rₜ − α log πₜ) + γᴴ m_H V(s_H)
+
+Each log π there is taken less its mean over the batch.
 """
 
 from collections.abc import Callable
@@ -26,8 +28,10 @@ from mbpo_tf.policies.actors import Actor, TanhGaussianActor
 
 # The scales of observations and values, and the averaged policy, all follow about the last 500 real steps.
 SLOW_RATE = 0.002
-# One unit of a critic's output is this share of the return that a typical reward would earn until the episode ends.
+# One unit of a critic's output is this share of a typical target.
 VALUE_UNIT = 0.25
+# Before there are any targets, it is so many rewards.
+FIRST_VALUE_UNIT = 4.0
 # `agent.discount_ramp` starts from a horizon this many times shorter.
 FIRST_POWER = 5.0
 # At SAC's −1 for a single action, a policy whose best action is a bound stays 4% of the range away from it.
@@ -64,19 +68,17 @@ class Lookahead:
         weights.copy(self.policy.network, into=self.average.network)
         self.value_scale = tf.Variable(1.0)
         self.critics = Critics(setup, swish, self.value_scale)
-        self.soft = SoftActor(setup, explore, self.policy, self.critics)
+        self.soft = SoftActor(setup, explore, self.policy, self.critics, centred=True)
         if self.config.target_entropy == "auto" and self.soft.continuous_dim:
             self.soft.target_entropy += min(HIGHEST_TARGET_ENTROPY + self.soft.continuous_dim, 0)
         self.teacher = GaussianPolicy(setup, "teacher", swish) if setup.starts_as_copy and setup.dynamics else None
         self.limit = Limit(setup) if setup.dynamics and setup.dynamics.has_limit else None
-        self.bonus = self.soft.bonus()
         self._slow_rate = SLOW_RATE / float(self.config.critic_utd)
         self._normals = tf.constant(setup.noise_table(2**20))
 
     def update(self, batch: Minibatch, due: Due) -> Metrics:
         """One pass through the model serves both losses. Real transitions get SAC's one-step update instead."""
-        if due.critics:
-            self._follow_value_scale(batch)
+        self._take_units(batch)
         soft, critics, alpha, gamma = self.soft, self.critics, self.soft.alpha.value, self.discount()
         noise = Noise(self.setup.seed, soft.optimizer.steps + critics.optimizer.steps, self._normals)
         metrics: Metrics = {}
@@ -136,6 +138,7 @@ class Lookahead:
             metrics |= {"discount": gamma, "critic_lr": critics.optimizer.learning_rate}
             if batch.real:
                 metrics["correction"] = self.setup.dynamics.correct(batch.real, partial(self._worth, noise), noise)
+            self._follow_value_scale(target)
             metrics |= critics.regress(batch._replace(action=taken), target, noise.seed("dropout"))
             if self.config.normalize_observations:
                 self.setup.standardise.follow(batch.raw_obs, self._slow_rate)
@@ -207,24 +210,21 @@ class Lookahead:
         return self.policy.sample(obs, self.soft.draw(obs, noise, purpose))
 
     def _bonus(self, log_prob: Tensor) -> Tensor:
-        return -self.soft.alpha.value * log_prob if self.config.backup == "soft" else 0.0
+        return -self.soft.alpha.value * self.soft.charged(log_prob)
 
-    def _follow_value_scale(self, batch: Minibatch) -> None:
-        """Rewards grow manyfold as the policy improves. The critics' unit follows, and their values stay (PopArt).
+    def _take_units(self, batch: Minibatch) -> None:
+        """The first rewards that are not 0 give α its units, and the critics theirs."""
+        reward = self.config.reward_scale * tf.reduce_mean(tf.abs(batch.reward))
+        is_first = (reward > 0) & (self.value_scale == 1)
+        self.soft.alpha.restart_at(self.config.alpha * reward, is_first)
+        self.value_scale.assign(tf.where(is_first, FIRST_VALUE_UNIT * reward, self.value_scale))
 
-        The first rewards that are not 0 give the scale its units, and α too.
-        """
-        typical_reward = self.config.reward_scale * tf.sqrt(tf.reduce_mean(tf.square(batch.reward)))
-        goes_on = self.discount() * (1 if self.config.ignore_terminals else 1 - tf.reduce_mean(batch.terminal))
-        scale = VALUE_UNIT * typical_reward / tf.maximum(1 - goes_on, 1e-3)
-        is_first = (scale > 0) & (self.value_scale == 1)
-        self.soft.alpha.restart_at(
-            self.config.alpha * self.config.reward_scale * tf.reduce_mean(tf.abs(batch.reward)), is_first
-        )
-        rate = tf.where(scale > 0, self._running_rate(self.critics.optimizer.steps + 1), 0.0)
-        old = self.value_scale.read_value()
-        self.value_scale.assign(tf.where(is_first, scale, old + rate * (scale - old)))
-        self.critics.scale_heads(tf.where(is_first, 1.0, old / self.value_scale))
+    def _follow_value_scale(self, target: Tensor) -> None:
+        """Values grow manyfold as the policy improves. The critics' unit follows, and their values stay (PopArt)."""
+        old, scale = self.value_scale.read_value(), VALUE_UNIT * tf.sqrt(tf.reduce_mean(tf.square(target)))
+        rate = tf.where((scale > 0) & (old != 1), self._running_rate(self.critics.optimizer.steps + 1), 0.0)
+        self.value_scale.assign(old + rate * (scale - old))
+        self.critics.scale_heads(old / self.value_scale)
 
     def _running_rate(self, steps: Tensor) -> Tensor:
         """An average over the last tenth of the steps so far, until that is slower than `SLOW_RATE`."""

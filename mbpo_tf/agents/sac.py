@@ -123,9 +123,11 @@ class SAC:
 class SoftActor:
     """A policy with its optimiser and its temperature α, and the values that they imply. CQL has one too."""
 
-    def __init__(self, setup: AgentSetup, explore: ExploreConfig, policy: GaussianPolicy, critics: Critics) -> None:
+    def __init__(
+        self, setup: AgentSetup, explore: ExploreConfig, policy: GaussianPolicy, critics: Critics, centred: bool = False
+    ) -> None:
         self._config = config = setup.config
-        self._explore = explore
+        self._explore, self._is_centred = explore, centred
         self._act_dim, self._masks = setup.act_dim, setup.masks
         self._policy, self._critics = policy, critics
         self.optimizer = setup.optimizer(policy.network, "actor")
@@ -156,7 +158,13 @@ class SoftActor:
             return max_backup_value(q), q
         action, log_prob = self._policy.sample(next_obs, self.draw(next_obs, noise, "next_action"))
         q = self._critics.target_q(next_obs, action, seed, subset)
-        return soft_value(q, log_prob, self.alpha.value if config.backup == "soft" else 0.0), q
+        return soft_value(q, self.charged(log_prob), self.alpha.value), q
+
+    def charged(self, log_prob: Tensor) -> Tensor:
+        """The log π that a value pays α for. Uncentred, it is a wage or a toll for staying alive (Yu et al. 2022)."""
+        if self._config.backup != "soft":
+            return tf.zeros_like(log_prob)
+        return log_prob - tf.stop_gradient(tf.reduce_mean(log_prob)) if self._is_centred else log_prob
 
     def q(self, obs: Tensor, action: Tensor, noise: Noise) -> Tensor:
         """The critics' one opinion [B], which the actor follows."""

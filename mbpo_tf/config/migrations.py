@@ -31,6 +31,7 @@ def _to_format_2(values: Values) -> Values:
 
 
 def _to_format_3(values: Values) -> Values:
+    values = {key: value for key, value in values.items() if key not in ("episode_patience", "rollout.lookahead_noise")}
     if values.get("rollout.real_ratio") == 1 and values.get("agent.lookahead"):  # that was plain SAC
         values["agent.lookahead"] = 0
     return values | _schedules_in_steps(values) if "agent.critic_utd" in values else values

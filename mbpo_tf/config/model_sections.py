@@ -126,8 +126,6 @@ class RolloutConfig(Section):
     """End a rollout where the elites disagree this many times more than at 95% of its real start states."""
     deterministic: bool = False
     """Step to the drawn member's mean instead of sampling its Gaussian."""
-    lookahead_noise: NonNegative = 1
-    """Multiplies the model's noise in the steps of `agent.lookahead`. More gives a slower policy that falls less."""
     penalty: NonNegative | Literal["auto"] = 0.0
     """MOPO's λ: take this times the largest ‖σ‖ of any member off each imagined reward. `auto` penalises only where
     the elites disagree more than on held-out data."""

@@ -155,9 +155,6 @@ class Config(Section):
     """When to fit and update: after each step, after each episode, or on another thread, which does not repeat."""
     warmup_episode_steps: Count | None = None
     """Cut the warm-up's episodes at this length, for a task in which a body that falls stays down. `null`: no cut."""
-    episode_patience: Count | None = None
-    """Cut a training episode whose last so many steps earned less than usual, unless over three quarters of the
-    episodes so far have terminated. It hides whatever comes late in a poor episode. `null`: no cut."""
     epoch_length: Count = 1000
     """Real steps, or offline updates, per epoch. An epoch ends with an evaluation, a log row and a checkpoint."""
     real_pool_size: Count = 1_000_000
@@ -221,7 +218,7 @@ class Config(Section):
 
     @property
     def cuts_episodes(self) -> bool:
-        return bool(self.warmup_episode_steps or self.episode_patience)
+        return bool(self.warmup_episode_steps)
 
     @property
     def has_lookahead_agent(self) -> bool:

@@ -9,7 +9,6 @@ import numpy as np
 
 from mbpo_tf.core.errors import NonFiniteError
 from mbpo_tf.core.seeding import Stream
-from mbpo_tf.core.transitions import STANDARDISED_LIMIT
 from mbpo_tf.nn import losses
 from mbpo_tf.nn.backend import Tensor, keras, tf
 from mbpo_tf.nn.layers import MLP, Standardizer, new_weight
@@ -23,6 +22,10 @@ FAMILIAR_SHARE = 0.95
 LEARNING_RATE, BATCH_SIZE = 3e-3, 128
 # The noise at one state is within e to this power of the mean one.
 LOG_NOISE_LIMIT = 4.0
+# A shift is at most so many stds, and its outputs count for so little that only clear evidence overcomes their prior.
+SHIFT_LIMIT, SHIFT_GAIN = 4.0, 0.25
+# In stds. A rare contact would otherwise drive the network far beyond anything that it has learned.
+INPUT_LIMIT = 5.0
 LEAST_ERROR = 1e-4
 # Of a target's size. Below it, a std is only float32's rounding, as of a clock's steady tick.
 LEAST_STD = 1e-5
@@ -41,13 +44,16 @@ def fit_target_scale(scale: Standardizer, targets: np.ndarray, outcomes: np.ndar
 def calibrated(xp: Any, prediction: Any, outputs: Any, error: Any) -> tuple[Any, Any]:
     """What to add to a member's prediction [..., T], and its std, all standardised.
 
-    mean = ŷ + σ (offset − distrust · ŷ). The offset takes a median to the mean, and the distrust takes back noise that
-    the member learned by heart. Both are in units of σ, so they cannot spoil a prediction that is accurate.
+    mean = ŷ + offset − distrust · ŷ. The offset takes a median to the mean, and the distrust takes back noise that the
+    member learned by heart. Both shrink with σ, so they cannot spoil a prediction that is accurate. They do not grow
+    with it beyond the usual error, or a wide σ would excuse any mean.
     """
     count = prediction.shape[-1]
     offset, distrust, log_noise = (outputs[..., start : start + count] for start in (0, count, 2 * count))
     std = error * xp.exp(LOG_NOISE_LIMIT * xp.tanh(log_noise / LOG_NOISE_LIMIT))
-    return std * (offset - distrust * prediction), std
+    unit = xp.minimum(std, error)
+    offset = unit * SHIFT_LIMIT * xp.tanh(SHIFT_GAIN * offset / SHIFT_LIMIT)
+    return offset - xp.tanh(unit * SHIFT_GAIN * distrust) * prediction, std
 
 
 class Calibration(keras.Layer):
@@ -70,7 +76,7 @@ class Calibration(keras.Layer):
     def shift_and_std(self, xp: Any, values: Any, inputs: Any, prediction: Any) -> tuple[Any, Any]:
         """What to add to a prediction, and its noise, in the environment's units. `values` are those of `parts`."""
         inputs = (inputs - values["inputs"]["mean"]) / values["inputs"]["std"]
-        inputs = xp.clip(inputs, -STANDARDISED_LIMIT, STANDARDISED_LIMIT)
+        inputs = xp.clip(inputs, -INPUT_LIMIT, INPUT_LIMIT)
         outputs = forward(values["head"], inputs, activation="swish") if xp is np else self.head(inputs)
         noise, unit = values["noise"], values["targets"]["std"]
         shift, std = calibrated(xp, (prediction - values["targets"]["mean"]) / unit, outputs, noise["error"])
@@ -87,8 +93,7 @@ class Calibration(keras.Layer):
     def _loss(self, head: MLP, rows: Tensor) -> Tensor:
         inputs, prediction, target = tf.split(rows, self._widths, axis=-1)
         shift, std = calibrated(tf, prediction, head(inputs), self.error.value)
-        mean, log_variance = prediction + shift, 2 * tf.math.log(std)
-        return 0.5 * target.shape[-1] * losses.gaussian_loss(mean[None], log_variance[None], target[None])
+        return losses.calibration_loss(prediction + shift, std, target)
 
     def see_errors(self, squared_errors: np.ndarray, claimed_variances: np.ndarray) -> None:
         """Both are means [1 + S] over steps that came after the last fit."""
@@ -100,7 +105,8 @@ class _Scales:
     """Apart from the layer, which would count their weights among its own."""
 
     def __init__(self, inputs: int, targets: int) -> None:
-        self.inputs, self.targets = Standardizer("inputs", inputs), Standardizer("targets", targets, limit=None)
+        self.inputs = Standardizer("inputs", inputs, INPUT_LIMIT)
+        self.targets = Standardizer("targets", targets, limit=None)
 
 
 class HeldOut(keras.Layer):

@@ -103,15 +103,15 @@ class DifferentiableModel:
     def _predict(
         self, obs: Tensor, action: Tensor, noise: Noise, purpose: str, ends: Tensor = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        model, scale = self._model, 0 if self._config.deterministic else self._config.lookahead_noise
+        model, scale = self._model, 0.0 if self._config.deterministic else 1.0
         # Only the mean of a reward matters to its sum.
         draw = tf.pad(scale * noise.normal(purpose, obs.shape), [[0, 0], [1, 0]])
         next_obs, reward = model.model.tf_sample(obs, action, draw)
         ends = self._chance_of_ending(obs, action, next_obs) if ends is None else ends
-        if model.reward:
-            reward = model.distilled["reward"](obs, action, next_obs)
-        elif model.ending_rewards:
+        if model.ending_rewards:  # even a rule's copy could pay for a goal that the ending does not see
             reward = model.ending_rewards(obs, action, next_obs, ends)
+        elif model.reward:
+            reward = model.distilled["reward"](obs, action, next_obs)
         return next_obs, reward, ends
 
     def _chance_of_ending(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:

@@ -169,9 +169,9 @@ class Ensemble:
                 if is_spent or progress.steps_in_pass == len(batches):
                     break
                 yield config.max_steps and progress.steps / config.max_steps
-            self._end_pass(buffer, split, progress)
+            errors = self._end_pass(buffer, split, progress)
             if is_spent or progress.stale_passes >= config.patience:
-                return self._finish(buffer, split, progress)
+                return self._finish(buffer, split, progress, errors)
             yield config.max_steps and progress.steps / config.max_steps
 
     def _adapted(self, buffer: ReplayBuffer) -> ModelConfig:
@@ -253,8 +253,9 @@ class Ensemble:
             errors.append(known_mean(np.square(mean - (targets - scale["mean"]) / scale["std"], dtype=np.float64)))
         return np.array(errors)
 
-    def _end_pass(self, buffer: ReplayBuffer, split: Split, progress: Progress) -> None:
-        errors = self._errors(buffer, split).mean(axis=1)
+    def _end_pass(self, buffer: ReplayBuffer, split: Split, progress: Progress) -> np.ndarray | None:
+        """Keep the weights of each member that improved. If all did, their `_errors` stand, and are returned."""
+        errors = (by_target := self._errors(buffer, split)).mean(axis=1)
         if not np.isfinite(errors).all():
             raise NonFiniteError("model/holdout_mse")
         improved = errors < progress.best_errors * (1 - self._config.min_improvement)
@@ -264,10 +265,11 @@ class Ensemble:
         progress.stale_passes = 0 if improved.any() else progress.stale_passes + 1
         progress.passes += 1
         progress.steps_in_pass = 0
+        return by_target if improved.all() else None
 
-    def _finish(self, buffer: ReplayBuffer, split: Split, progress: Progress) -> dict[str, float]:
+    def _finish(self, buffer: ReplayBuffer, split: Split, progress: Progress, errors: Any) -> dict[str, float]:
         weights.assign(self.networks.network, progress.best_weights)
-        errors = self._errors(buffer, split)
+        errors = self._errors(buffer, split) if errors is None else errors
         self.elites = np.argsort(errors.mean(axis=1), kind="stable")[: self._config.num_elites]
         rows = np.argsort(data_order(buffer))
         self.holdouts = [rows[positions] for positions in split.holdouts]

@@ -104,7 +104,7 @@ class RuledModel:
         if self.costs:
             self.costs.fit(buffer, refit, fresh)
         had_them = self.ending_rewards is not None
-        if kept := self._keep_ending_rewards(self._distils and not self.reward and has_large_endings(buffer, had_them)):
+        if kept := self._keep_ending_rewards(self._distils and has_large_endings(buffer, had_them)):
             kept.fit(buffer)
         if (
             refit == 0

@@ -18,6 +18,10 @@ def glorot_uniform(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarr
     return rng.uniform(-limit, limit, shape)
 
 
+def he_uniform(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return rng.uniform(-1, 1, shape) * np.sqrt(6 / shape[-2])
+
+
 def truncated_normal(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     """The dynamics model's start: std 1 / (2 √fan_in), with draws beyond two stds made again."""
     draws = rng.standard_normal(shape)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 
 from mbpo_tf.nn.backend import Tensor, tf
 
+LARGEST_SURPRISE = 20.0
+
 
 def same_shape(*tensors: Tensor) -> None:
     """[B] against [B, 1] would broadcast to [B, B] without complaint."""
@@ -33,6 +35,20 @@ def gaussian_loss(mean: Tensor, log_variance: Tensor, target: Tensor) -> Tensor:
     """Σ over members of mean(error²·e^(−v) + v). All [E, B, D]."""
     same_shape(mean, log_variance, target)
     return _over_known(mean, target, lambda error: tf.square(error) * tf.exp(-log_variance) + log_variance)
+
+
+def calibration_loss(mean: Tensor, std: Tensor, target: Tensor) -> Tensor:
+    """A Gaussian's negative log-likelihood, summed over targets. All [B, D].
+
+    A surprise pulls on the mean in full, but on the std no harder than one of `LARGEST_SURPRISE` stds. The square of a
+    collision that comes out of the blue would throw every std far too high, and Adam would be slow to bring them back.
+    """
+
+    def of_error(error: Tensor) -> Tensor:
+        pull = tf.stop_gradient(tf.minimum(tf.square(error / std), LARGEST_SURPRISE**2))
+        return 0.5 * tf.square(error / tf.stop_gradient(std)) + (1 - pull) * tf.math.log(std)
+
+    return target.shape[-1] * _over_known(mean[None], target[None], of_error)
 
 
 def robust_loss(mean: Tensor, target: Tensor) -> Tensor:

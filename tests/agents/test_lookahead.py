@@ -42,8 +42,12 @@ def make_agent(settings=None, model=None):
     return agent
 
 
-def equations(agent, state, batch, real=0, terminals=True, entropy=ALPHA, reward_scale=1):
-    """The actor's loss, and the critics' actions and targets, in float64. The first `real` transitions are real."""
+def equations(agent, state, batch, real=0, terminals=True, entropy=ALPHA, reward_scale=1, centres=None):
+    """The actor's loss, the critics' loss and their targets, in float64. The first `real` transitions are real.
+
+    `centres` keeps each step's mean log π from one call to the next, since no gradient passes through it.
+    """
+    centres = {} if centres is None else centres
     noise = Noise(0, tf.constant(0), agent.algorithm._normals)
 
     def sample(obs, purpose):
@@ -62,16 +66,18 @@ def equations(agent, state, batch, real=0, terminals=True, entropy=ALPHA, reward
         total = total + GAMMA**t * alive * (reward_scale * reward - entropy * log_prob)
         alive = alive * (1 - terminal * terminals)
         action, log_prob = sample(obs, "next_action" if t == H - 1 else f"action {t + 1}")
+        log_prob -= centres.setdefault(t, log_prob.mean())
     assert not terminals or 0 < alive.sum() < B
     value = total + GAMMA**H * alive * (q("critics", obs, action).mean(0) - entropy * log_prob)
     target = total + GAMMA**H * alive * (q("targets", obs, action).min(0) - entropy * log_prob)
 
     next_action, next_log_prob = sample(batch.next_obs, "next_action")
-    next_value = q("targets", batch.next_obs, next_action).min(0) - entropy * next_log_prob
+    next_value = q("targets", batch.next_obs, next_action).min(0) - entropy * (next_log_prob - next_log_prob.mean())
     value[:real] = q("critics", batch.obs, first_action).mean(0)[:real]
     target[:real] = (batch.reward + GAMMA * (1 - batch.terminal) * next_value)[:real]
     taken = np.vstack([batch.action[:real], first_action[real:]])
-    return np.mean(ALPHA * first_log_prob - value), 0.5 * np.mean((q("critics", batch.obs, taken) - target) ** 2)
+    critic_loss = 0.5 * np.mean((q("critics", batch.obs, taken) - target) ** 2)
+    return np.mean(ALPHA * first_log_prob - value), critic_loss, target
 
 
 def update(agent, due=(True, True), real=0):
@@ -123,28 +129,29 @@ def test_both_losses(settings, changes):
     agent = make_agent(settings)
     before = agent.state()
     batch, metrics = update(agent, real=changes.get("real", 0))
-    expected = equations(agent, before, batch, **changes)
+    expected = equations(agent, before, batch, **changes)[:2]
     np.testing.assert_allclose([metrics["actor_loss"], metrics["critic_loss"]], expected, rtol=1e-4)
 
 
-def test_the_unit_of_value_is_a_quarter_of_what_typical_rewards_earn_until_the_end():
+def test_the_unit_of_value_is_a_quarter_of_a_typical_target():
     agent = make_agent()
-    batch, _ = update(agent)
-    expected = 0.25 * np.sqrt(np.mean(batch.reward**2)) / (1 - GAMMA * (1 - batch.terminal.mean()))
-    assert float(agent.algorithm.value_scale) == pytest.approx(expected)
+    before = agent.state()
+    target = equations(agent, before, update(agent)[0])[2]
+    assert float(agent.algorithm.value_scale) == pytest.approx(0.25 * np.sqrt(np.mean(target**2)), rel=1e-4)
 
 
 def test_the_actors_gradient_runs_through_the_model():
     agent = make_agent()
     before = agent.state()
     batch, _ = update(agent)
+    equations(agent, before, batch, centres=(centres := {}))
     for name, array in before["actor"].items():
-        gradient = (array - agent.state()["actor"][name]) / RATE * float(agent.algorithm.value_scale)
+        gradient = (array - agent.state()["actor"][name]) / RATE * SCALE
         for index in list(np.ndindex(array.shape))[::3]:
             nudge = np.zeros(array.shape)
             nudge[index] = 1e-6
             above, below = (
-                equations(agent, before | {"actor": before["actor"] | {name: array + each}}, batch)[0]
+                equations(agent, before | {"actor": before["actor"] | {name: array + each}}, batch, centres=centres)[0]
                 for each in (nudge, -nudge)
             )
             assert gradient[index] == pytest.approx((above - below) / 2e-6, rel=1e-3, abs=1e-4)

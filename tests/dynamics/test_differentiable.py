@@ -56,8 +56,8 @@ def filled(rows):
 @pytest.mark.parametrize("constant_noise", [True, False])
 def test_each_part_of_a_batch_stays_with_one_elite(depth, constant_noise):
     model = with_error(ensemble(constant_noise), [0.2, 0.9, 0.1])
-    next_obs, reward, _ = differentiable(model, lookahead_noise=1.5).step(OBS, ACTION, Noise(0, tf.constant(0)), depth)
-    draws = 1.5 * Noise(0, tf.constant(0)).normal(f"model {depth}", (7, 2)).numpy()
+    next_obs, reward, _ = differentiable(model).step(OBS, ACTION, Noise(0, tf.constant(0)), depth)
+    draws = Noise(0, tf.constant(0)).normal(f"model {depth}", (7, 2)).numpy()
     draws = np.pad(draws, [(0, 0), (1, 0)])  # a reward gets none
     for index, elite in enumerate(model.elites.repeat(3)[:7]):
         (mean,), (std,) = model.gaussians([elite], OBS, ACTION)
