@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from helpers import ENVIRONMENT, XLA, tiny_config, with_xla
 from mbpo_tf.cli import main
@@ -25,6 +26,7 @@ def is_quick(config):
 
 def pytest_configure(config):
     gc.set_threshold(100_000)  # tracing makes so many objects that the usual one takes a tenth of the time
+    threadpool_limits(1, user_api="blas")  # as in a run; idle threads would spin
     if is_quick(config):
         quick = "--xla_cpu_opt_preset=FAST_COMPILE --xla_backend_optimization_level=0"
         ENVIRONMENT["XLA_FLAGS"] = os.environ.setdefault("XLA_FLAGS", quick)

@@ -20,6 +20,8 @@ State = dict[str, Any]
 
 PARTIAL_SUFFIX = ".partial"
 MAX_ARCHIVE_BYTES = 16 * 2**30
+# What NumPy and zipfile raise on a damaged file.
+DAMAGE = OSError, EOFError, LookupError, NotImplementedError, TypeError, ValueError, zipfile.BadZipFile, zlib.error
 _HEADER = "header.json"
 
 
@@ -145,17 +147,7 @@ class ArchiveFormat:
             yield
         except InputError:
             raise
-        except (
-            OSError,
-            EOFError,
-            LookupError,
-            MemoryError,
-            NotImplementedError,
-            TypeError,
-            ValueError,
-            zipfile.BadZipFile,
-            zlib.error,
-        ) as error:
+        except (*DAMAGE, MemoryError) as error:
             raise InputError(
                 f"{path} is damaged, or is not an mbpo-tf {self.kind} file ({one_line(error)}). "
                 "Copy it again from its source."

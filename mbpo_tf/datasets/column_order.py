@@ -10,11 +10,10 @@ import numpy as np
 
 from mbpo_tf.config.presets import DMC_PREFIX
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.datasets.choices import to_one_hot
-from mbpo_tf.datasets.dataset import Log
 from mbpo_tf.datasets.linear import fitted
-from mbpo_tf.envs.structures import flatten, one_hot_groups
-from mbpo_tf.envs.task import Task
+from mbpo_tf.datasets.log import Log
+from mbpo_tf.envs.structures import one_hot_groups, to_one_hot
+from mbpo_tf.envs.task import Task, UnnamedTask
 
 _RESETS = 30
 _EARLY_STEPS = 12
@@ -31,13 +30,14 @@ def check_order(log: Log, task: Task) -> None:
     spaces, origin, obs = task.spaces, log.origin, log.fields["observations"]
     is_gymnasiums = type(task.env.unwrapped).__module__.startswith("gymnasium.")
     # A reset may move a machine, so a task that is not gymnasium's own is reset only where its keys could be mixed up.
-    if task.is_physical or not (spaces.has_names or is_gymnasiums) or one_hot_groups(spaces.structure):
+    can_reset = not (task.is_physical or isinstance(task.env.unwrapped, UnnamedTask))
+    if not (can_reset and (spaces.has_names or is_gymnasiums)) or one_hot_groups(spaces.structure):
         return
-    is_named = "observations" in origin.columns and not origin.is_mapped
+    is_named = "observations" in origin.columns and not origin.mapped
     if is_named or origin.task_name == task.name or not 1 < obs.shape[1] == spaces.full_obs_dim:
         return
     # A log may start in mid-episode.
-    starts = np.flatnonzero((log.flagged() & (log.marks.get("lost", 0) == 0))[:-1]) + 1
+    starts = np.flatnonzero((log.flagged() & (log.mark("lost") == 0))[:-1]) + 1
     starts = starts[:: 1 + len(starts) // 200] if len(starts) else np.array([0])
     resets = _play(task, 0)[0]
     low, high = resets.min(axis=0), resets.max(axis=0)
@@ -138,16 +138,15 @@ def _play(task: Task, steps: int) -> list[np.ndarray]:
     is_altered = any(isinstance(each, gym.ObservationWrapper | gym.ActionWrapper) for each in task.wrappers)
     if not is_altered and all(getattr(env, name) == getattr(env.unwrapped, name) for name in _SPACES):
         env = env.unwrapped  # so that no wrapper records these episodes
-    with task.blamed("reset"):
-        for seed in range(_RESETS):
-            resets.append(obs := flatten(spaces.structure or {}, env.reset(seed=seed)[0]).copy())
-            for action in (spaces.random_action(rng) for _ in range(steps)):
-                seen, _, terminated, *_ = env.step(spaces.to_env_action(action))
-                played.append(
-                    (obs, spaces.to_flat_env_action(action), obs := flatten(spaces.structure or {}, seen).copy())
-                )
-                if terminated:
-                    break
+    player = Task(env)
+    player.is_seeded = task.is_seeded
+    for seed in range(_RESETS):
+        resets.append(obs := player.reset(seed))
+        for action in (spaces.random_action(rng) for _ in range(steps)):
+            outcome = player.step(action)
+            played.append((obs, spaces.to_flat_env_action(action), obs := outcome.obs))
+            if outcome.terminated:
+                break
     return [np.array(each) for each in (resets, *zip(*played, strict=True))]
 
 

@@ -1,33 +1,18 @@
-"""The fields of a log: their published keys, and the checks on their values. The caller adds the file's name."""
+"""The fields of a log: their names, and the checks on their values. The caller adds the file's name."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.datasets.dataset import ENDINGS, Origin
 from mbpo_tf.runs.resources import available_memory, gigabytes
 
 OPTIONAL = ("action_log_probs", "data_policy_mean", "data_policy_logvar", "q_target")
+# What a step has without its next observation.
+OF_A_STEP = ("observations", "actions", "rewards", "costs", *OPTIONAL)
 VECTORS = ("observations", "actions", "next_observations", "data_policy_mean", "data_policy_logvar")
+ENDINGS = ("terminals", "timeouts", "dones", "ends")
 FLAGS = (*ENDINGS, "cuts", "firsts", "lasts")
-
-# The keys of the published layouts. The first one present is used, ahead of any looser spelling.
-KEYS = {
-    "observations": ("observations", "obs"),
-    "actions": ("actions",),
-    "rewards": ("rewards",),
-    "costs": ("costs", "cost", "infos/cost", "infos/costs"),
-    "next_observations": ("next_observations", "next_obs"),
-    "terminals": ("terminals", "terminations"),
-    "timeouts": ("timeouts", "truncations"),
-    "dones": ("dones",),
-    "ends": ("episode_terminals", "episode_starts"),
-    "action_log_probs": ("infos/action_log_probs", "action_log_probs", "log_probs"),
-    **{name: (name, f"infos/{name}") for name in ("data_policy_mean", "data_policy_logvar", "q_target")},
-}
 
 
 def say_option(key: str, value: str) -> str:
@@ -45,17 +30,6 @@ def check_size(declared_bytes: float) -> None:
             f"Loading it needs at least {gigabytes(2 * declared_bytes)} of memory, and {gigabytes(available)} is "
             "available. Use part of the data, or a larger machine."
         )
-
-
-@contextmanager
-def leaving_out(name: str, origin: Origin) -> Iterator[None]:
-    """A fault in an optional field costs that field, not the dataset."""
-    try:
-        yield
-    except InputError as error:
-        if name not in OPTIONAL:
-            raise
-        origin.notes.append(f"{name} was left out. {error}")
 
 
 def check_dtype(key: str, dtype: np.dtype) -> None:

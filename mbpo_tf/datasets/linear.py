@@ -21,10 +21,14 @@ def fitted(inputs: np.ndarray, targets: np.ndarray) -> Callable[[np.ndarray], np
     return lambda rows: mean + (rows - centre) / scale @ weights
 
 
+def unexplained(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    return targets - fitted(inputs, targets)(inputs)
+
+
 def action_effect(obs: np.ndarray, actions: np.ndarray, other_obs: np.ndarray) -> float:
     """The largest share of a column's change that the actions explain, of what the observation leaves unexplained."""
     changes = other_obs.astype(np.float64) - obs
-    errors = [abs(changes - fitted(inputs, changes)(inputs)) for inputs in (obs, np.hstack([obs, actions]))]
+    errors = [abs(unexplained(inputs, changes)) for inputs in (obs, np.hstack([obs, actions]))]
     without, with_actions = (np.median(each, axis=0) + 0.01 * changes.std(axis=0) + 1e-9 for each in errors)
     return float(1 - (with_actions / without).min())
 
@@ -39,9 +43,8 @@ def surprise(obs: np.ndarray, actions: np.ndarray, steps: np.ndarray) -> Callabl
     model = fitted(inputs, changes)
     errors = changes - model(inputs)
     # A position's error goes with its velocity's in a step, and not in a reset.
-    covariance = errors.T @ errors / len(steps) + np.diag(
-        1e-3 * errors.var(axis=0) + 1e-6 * changes.var(axis=0) + 1e-12
-    )
+    floor = 1e-3 * errors.var(axis=0) + 1e-6 * changes.var(axis=0) + 1e-12
+    covariance = errors.T @ errors / len(steps) + np.diag(floor)
     whitening = np.linalg.inv(np.linalg.cholesky(covariance)).T
 
     def of_rows(rows: np.ndarray) -> np.ndarray:

@@ -7,10 +7,9 @@ import numpy as np
 
 from mbpo_tf.config.dataset_section import DatasetConfig
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.datasets.choices import as_stored, to_one_hot, to_values
-from mbpo_tf.datasets.dataset import Log
 from mbpo_tf.datasets.fields import say_option
-from mbpo_tf.envs.structures import Structure, names_of, one_hot_groups
+from mbpo_tf.datasets.log import Log
+from mbpo_tf.envs.structures import Structure, as_stored, names_of, one_hot_groups, to_one_hot, to_values
 from mbpo_tf.envs.task import Task
 
 # Versions of Ant and of Humanoid start with the same positions and velocities, and differ in the forces after them.
@@ -55,7 +54,7 @@ def _order_by_names(log: Log, name: str, structure: Structure, task: str) -> Non
                 log.take_columns(name, [stored.index(column) for column in wanted])
                 log.origin.notes.append(f"The keys of its {name} were put in the order of {task}'s.")
             return
-    if not log.origin.is_mapped:  # the user's own list is in the task's order
+    if not log.origin.mapped:  # the user's own list is in the task's order
         missing = next(title for title, column in zip(names, wanted, strict=True) if column not in stored)
         raise InputError(f"Its {name} lack {task}'s {missing}. Name the task that the data came from.")
 
@@ -158,7 +157,7 @@ def _inferred_structure(log: Log) -> Structure | None:
     every = list(range(actions.shape[1]))
     if not (origin.is_text or any(origin.integer_actions)):
         return None
-    if names := None if origin.is_mapped else origin.columns.get("actions"):
+    if names := None if origin.mapped else origin.columns.get("actions"):
         parts = [[key, leaf(list(own))] for key, own in groupby(every, lambda column: names[column].split("[")[0])]
     else:
         parts = [[column, leaf([column])] for column in every]

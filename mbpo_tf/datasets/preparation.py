@@ -15,9 +15,9 @@ from mbpo_tf.core.storage import ArchiveFormat
 from mbpo_tf.core.transitions import Layout
 from mbpo_tf.datasets.dataset import Dataset, pool_rows
 from mbpo_tf.datasets.fields import first_non_finite
-from mbpo_tf.datasets.loading import Source, read_dataset, source_name, spaces_of, warn_of_notes
+from mbpo_tf.datasets.loading import Source, read_dataset, source_name, spaces_of
 from mbpo_tf.envs.history import stack_transitions
-from mbpo_tf.envs.rules import choose_cost, choose_objective, choose_reward, relabelled
+from mbpo_tf.envs.rules import Rule, choose_cost, choose_objective, choose_reward, relabelled
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
 from mbpo_tf.runs.migrations import upgrade_training_data
@@ -47,7 +47,7 @@ class TrainingData:
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.spaces.obs_dim, self.spaces.act_dim)
+        return self.spaces.layout
 
     def discounted_returns(self, per_row: bool) -> np.ndarray:
         """Each transition's return-to-go, or each episode's first."""
@@ -66,9 +66,8 @@ class TrainingData:
 
 
 def prepare_data(config: Config, source: Source, task: Task | None) -> TrainingData:
-    loaded = read_dataset(source, task, config.dataset.ends, config.dataset)
+    loaded = read_dataset(source, task, config.dataset)
     dataset = loaded.dataset
-    warn_of_notes(source, loaded.origin)
     name = task.name if task else loaded.origin.task_name or Path(source_name(source)).name
     source = source_name(source)
     spaces = spaces_of(loaded, task)
@@ -80,15 +79,15 @@ def prepare_data(config: Config, source: Source, task: Task | None) -> TrainingD
 
     rows = labelled_rows(dataset, spaces, config.env, source)
     spaces = spaces.with_history(config.env.history)
-    layout = Layout(spaces.obs_dim, spaces.act_dim)
+    batch = spaces.layout.split(rows)
     mean_return = float(dataset.episode_returns[loaded.whole_episodes].mean())
     if config.env.objective or not dataset.has_rewards:
-        dataset = replace(dataset, rewards=layout.split(rows).reward)
+        dataset = replace(dataset, rewards=batch.reward)
         ends = np.flatnonzero(dataset.terminals | dataset.timeouts)
         mean_return = float(dataset.rewards[: ends[-1] + 1].sum() / len(ends) if len(ends) else dataset.rewards.sum())
     if loaded.origin.is_continuous and task and task.time_limit:  # so that it compares with the task's episodes
         mean_return = float(dataset.rewards.mean() * min(task.time_limit, dataset.episode_lengths.mean()))
-    facts = _facts(config, source, dataset, layout.split(rows).action)
+    facts = _facts(config, source, dataset, batch.action)
     ratio = config.dataset.holdout_ratio
     usual = 0 if task else min(int(USUAL_HOLDOUT * len(rows)), MAX_USUAL_HOLDOUT)
     held = _held_out(dataset, usual if ratio == "auto" else int(ratio * len(rows)))
@@ -99,27 +98,26 @@ def prepare_data(config: Config, source: Source, task: Task | None) -> TrainingD
     return data
 
 
-def labelled_rows(dataset: Dataset, spaces: Spaces, env: EnvConfig, source: str) -> np.ndarray:
-    """Packed with `env.history`, and with the rewards of `env.objective` and the costs of `env.cost`."""
+def labelled_rows(
+    dataset: Dataset, spaces: Spaces, env: EnvConfig, source: str, reward: Rule | None = None, cost: Rule | None = None
+) -> np.ndarray:
+    """Packed with `env.history`, and relabelled by the given rules, or else by `env.objective` and `env.cost`."""
     rows, spaces = pool_rows(dataset, spaces), spaces.with_history(env.history)
-    rows, layout = stack_transitions(rows, spaces), Layout(spaces.obs_dim, spaces.act_dim)
-    objective = choose_objective(env.objective, spaces)
-    if not (dataset.has_rewards or (objective := objective or choose_reward(env.reward, spaces))):
+    rows, reward = stack_transitions(rows, spaces), reward or choose_objective(env.objective, spaces)
+    if not (dataset.has_rewards or (reward := reward or choose_reward(env.reward, spaces))):
         raise InputError(
-            f"{source} has no rewards. Give them by a function of yours, as env.objective=my_module:fn, "
-            "or name their column in dataset.columns.reward."
+            f"{source} has no rewards. Give them by a function of yours, as env.objective=my_module:fn "
+            "(in estimate, objective=), or name their column in dataset.columns.reward."
         )
-    return relabelled(rows, layout, objective, choose_cost(env.cost, spaces))
+    return relabelled(rows, spaces.layout, reward, cost or choose_cost(env.cost, spaces))
 
 
 def _facts(config: Config, source: str, dataset: Dataset, actions: np.ndarray) -> np.ndarray:
-    facts = dict.fromkeys(FACTS, np.zeros(len(dataset), np.float32))
+    facts, is_last = dict.fromkeys(FACTS, np.zeros(len(dataset), np.float32)), dataset.terminals | dataset.timeouts
     if is_read("bear", config.algo) and config.bear.importance_weights:
         facts["log_prob"] = _log_probs(config, source, dataset, actions)
     if is_read("cql", config.algo) and config.cql.needs_returns:
-        facts["return_to_go"] = returns_to_go(
-            dataset.rewards, dataset.terminals | dataset.timeouts, config.agent.discount
-        )
+        facts["return_to_go"] = returns_to_go(dataset.rewards, is_last, config.agent.discount)
     if is_read("cql", config.algo) and config.cql.needs_q_targets:
         if dataset.q_target is None:
             raise InputError(

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mbpo_tf.datasets.dataset import Dataset, Origin
-from mbpo_tf.datasets.episodes import EndRules
+from mbpo_tf.datasets.dataset import Dataset
 from mbpo_tf.datasets.fields import OPTIONAL, first_non_finite, listed, say_option
+from mbpo_tf.datasets.log import Origin
+from mbpo_tf.datasets.steps.endings import EndRules
 
 
 def suspicions(dataset: Dataset, origin: Origin, rules: EndRules) -> Iterator[str]:

@@ -23,8 +23,9 @@ from mbpo_tf.core.errors import InputError, NonFiniteError, TrainingError
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Layout
 from mbpo_tf.core.trust import check_trusted, with_named
-from mbpo_tf.datasets.loading import Source, check_has_rows, read_dataset, source_name, spaces_of, warn_of_notes
+from mbpo_tf.datasets.loading import Source, read_dataset, source_name, spaces_of
 from mbpo_tf.datasets.preparation import labelled_rows
+from mbpo_tf.datasets.readers.own import check_has_rows
 from mbpo_tf.dynamics.dynamics import Dynamics
 from mbpo_tf.dynamics.io.files import SavedModel, sample_of
 from mbpo_tf.dynamics.io.importing import check_against
@@ -161,11 +162,10 @@ def _from_dataset(source: Source, env: str | gym.Env | None, overrides: Mapping[
             stack.callback(task.close)
         # The ensemble sees the same rows whichever way an episode ended, so a file is not refused for not telling.
         can_tell = config.dataset.ends or (task and task.time_limit)
-        loaded = read_dataset(source, task, config.dataset.ends if can_tell else "timeout", config.dataset)
+        loaded = read_dataset(source, task, config.dataset.model_copy(update={} if can_tell else {"ends": "timeout"}))
         single, real = spaces_of(loaded, task), loaded.dataset.next_is_real
         spaces = single.with_history(config.env.history).with_exogenous(config.env.exogenous)
         rules = choose_rules(EnvConfig(), spaces, task)
-    warn_of_notes(source, loaded.origin)
     layout, count = Layout(spaces.obs_dim, spaces.act_dim), len(real)
     if real.sum() < 2:
         raise InputError(

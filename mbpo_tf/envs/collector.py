@@ -11,7 +11,7 @@ from mbpo_tf.core.choices import masked_action
 from mbpo_tf.core.errors import NonFiniteError
 from mbpo_tf.core.seeding import Stream, generator, integer_seed
 from mbpo_tf.core.storage import State
-from mbpo_tf.core.transitions import Batch, Layout, Transition
+from mbpo_tf.core.transitions import Batch, Transition
 from mbpo_tf.envs.task import Task, cost_in
 
 logger = logging.getLogger(__name__)
@@ -69,14 +69,13 @@ class Collector:
 
 def collect(task: Task, actor: Any, steps: int, seed: int) -> Batch:
     """The first `steps` of `real_steps`."""
-    layout = Layout(task.spaces.obs_dim, task.spaces.act_dim)
+    layout = task.spaces.layout
     return layout.split(np.fromiter(real_steps(task, actor, seed), np.dtype((np.float32, layout.width)), steps))
 
 
 def real_steps(task: Task, actor: Any, seed: int) -> Iterator[np.ndarray]:
     """Consecutive packed steps outside any run, with actions that an `Actor` samples, or uniform ones for None."""
-    spaces, collector, episodes = task.spaces, Collector(task, seed), 0
-    layout = Layout(spaces.obs_dim, spaces.act_dim)
+    spaces, layout, collector, episodes = task.spaces, task.spaces.layout, Collector(task, seed), 0
     for step in itertools.count():
         obs, rng = collector.observation(episodes), generator(seed, Stream.ACTION, step)
         allowed = task.allowed

@@ -38,9 +38,8 @@ class GoalRule:
         space = deepcopy(env.observation_space["desired_goal"])  # type: ignore[index]
         space.seed(0)
         self._structure = describe(space)
-        achieved, desired = np.array([flatten(self._structure, space.sample()) for _ in range(2 * TRIED)]).reshape(
-            2, TRIED, -1
-        )
+        goals = np.array([flatten(self._structure, space.sample()) for _ in range(2 * TRIED)])
+        achieved, desired = np.split(goals, 2)
         desired[0] = achieved[0]
         self._compute: Callable[[np.ndarray, np.ndarray], np.ndarray] = self._row_by_row
         with suppress(Exception):  # the interface asks for batches, but many take only one, or mix the rows up
@@ -58,9 +57,8 @@ class GoalRule:
 
     def _row_by_row(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         if "parts" in self._structure:
-            pairs: Any = (
-                [unflatten(self._structure, row) for row in pair] for pair in zip(achieved, desired, strict=True)
-            )
+            sides = [[unflatten(self._structure, row) for row in rows] for rows in (achieved, desired)]
         else:  # far quicker
-            pairs = zip(unflatten(self._structure, achieved), unflatten(self._structure, desired), strict=True)
-        return np.array([self._method(*pair, {}) for pair in pairs], self._dtype).reshape(len(achieved))
+            sides = [unflatten(self._structure, rows) for rows in (achieved, desired)]
+        values = [self._method(*pair, {}) for pair in zip(*sides, strict=True)]
+        return np.array(values, self._dtype).reshape(len(achieved))

@@ -95,4 +95,4 @@ def stack_transitions(rows: np.ndarray, spaces: Spaces) -> np.ndarray:
         columns += [change, batch.action[earlier] * (numbers - back >= first)[:, None]]
     obs = np.hstack(columns)
     next_obs = with_past(batch.next_obs, obs, batch.action)
-    return Layout(spaces.obs_dim, spaces.act_dim).pack(batch._replace(obs=obs, next_obs=next_obs))
+    return spaces.layout.pack(batch._replace(obs=obs, next_obs=next_obs))

@@ -102,11 +102,14 @@ def _termination(choice: str, spaces: Spaces, task: Task | None) -> Rule | None:
         return never if choice == "never" else None
     if choice != "auto":
         return _user_rule("env.termination", choice, spaces, bool)
-    try:  # the built-in rules may read to the end of an observation, and so into its past
-        rule = static_fns.termination_fn(task.env) if task else None
-        return _on_newest(rule, spaces.frame_dim) if rule and spaces.history > 1 else rule
-    except static_fns.UnknownTaskError:
-        return None
+    rule = built_in_termination(task)  # which may read to the end of an observation, and so into its past
+    return _on_newest(rule, spaces.frame_dim) if rule and spaces.history > 1 else rule
+
+
+def built_in_termination(task: Task | None) -> Rule | None:
+    with suppress(static_fns.UnknownTaskError):
+        return static_fns.termination_fn(task.env) if task else None
+    return None
 
 
 def _on_newest(rule: Any, size: int) -> Rule:
@@ -182,13 +185,11 @@ def audit(rules: Rules, real: Batch) -> dict[str, Finding]:
     findings = {}
     if rules.termination:
         is_known = real.timeout == 0  # a log may not tell its time-outs from its terminations
-        counts = FlagCounts.of(
-            rules.termination(real.obs, real.action, real.next_obs)[is_known], real.terminal[is_known]
-        )
+        predicted = rules.termination(real.obs, real.action, real.next_obs)
+        counts = FlagCounts.of(predicted[is_known], real.terminal[is_known])
         wrong = counts.missed + counts.invented
-        findings["termination"] = Finding(
-            str(counts), wrong >= FEWEST_WRONG_FLAGS and wrong > WRONG_SHARE * counts.real
-        )
+        is_wrong = wrong >= FEWEST_WRONG_FLAGS and wrong > WRONG_SHARE * counts.real
+        findings["termination"] = Finding(str(counts), is_wrong)
     if rules.reward:
         error = np.sqrt(np.mean(np.square(rules.reward(real.obs, real.action, real.next_obs) - real.reward)))
         spread = max(real.reward.std(), 1e-3 * abs(real.reward).mean())

@@ -11,7 +11,7 @@ import numpy as np
 from mbpo_tf.core.choices import Choices, chosen, is_choice
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.storage import State
-from mbpo_tf.core.transitions import frame_size
+from mbpo_tf.core.transitions import Layout, frame_size
 from mbpo_tf.envs.structures import (
     Structure,
     columns_of,
@@ -50,6 +50,10 @@ class Spaces:
     @property
     def frame_dim(self) -> int:
         return frame_size(self.obs_dim, self.act_dim, self.history)
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.obs_dim, self.act_dim)
 
     def with_history(self, history: int) -> Self:
         return replace(self, obs_dim=history * (self.frame_dim + self.act_dim) - self.act_dim, history=history)

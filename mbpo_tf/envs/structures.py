@@ -130,6 +130,25 @@ def unflatten(structure: Structure, flat: np.ndarray) -> Any:
     return nested(structure, values)
 
 
+def as_stored(structure: Structure) -> Structure:
+    """With a plain number for each choice, as in a dataset's file."""
+    if "parts" in structure:
+        return {"parts": [[key, as_stored(part)] for key, part in structure["parts"]]}
+    return {"shape": structure["shape"]}
+
+
+def to_one_hot(values: np.ndarray, structure: Structure | None) -> np.ndarray:
+    return flatten(structure, unflatten(as_stored(structure), values)) if structure else values
+
+
+def to_values(one_hot: np.ndarray, structure: Structure | None) -> np.ndarray:
+    return flatten(as_stored(structure), unflatten(structure, one_hot)) if structure else one_hot
+
+
+def is_discrete(structure: Structure | None) -> bool:
+    return bool(structure) and all("sizes" in leaf for _, leaf, *_ in columns_of(structure))
+
+
 def space_of(structure: Structure, low: np.ndarray, high: np.ndarray) -> Space:
     """An action space that takes the same values as the one that was described."""
     spaces: list[Space] = []

@@ -29,7 +29,7 @@ class VectorTask(Task):
         super().__init__(copies[0] if is_bare else UnnamedTask(*spaces), observations)
         if not is_bare:
             self.name = vector.spec.id if vector.spec else type(vector.unwrapped).__name__
-        self.instance: Any = vector
+        self.instance = vector
         if isinstance(vector.unwrapped, gym.vector.AsyncVectorEnv) and not is_single:
             # Its copies are in other processes, so one more is made here to look at.
             with self.blamed("__init__"), closing(vector.unwrapped.env_fns[0]()) as copy:
@@ -76,18 +76,15 @@ class VectorTask(Task):
                     history.reset()
             if self._mode == AutoresetMode.DISABLED and ended.any():
                 obs, info = self.instance.reset(options={"reset_mask": ended})
-                frames, self.infos = (
-                    self._split(obs),
-                    [_info_of(info, n) if ended[n] else each for n, each in enumerate(self.infos)],
-                )
+                frames = self._split(obs)
+                self.infos = [_info_of(info, n) if ended[n] else each for n, each in enumerate(self.infos)]
             self._is_resetting = ended & (self._mode == AutoresetMode.NEXT_STEP)
             self.observations = [self.observe(*pair) for pair in zip(frames, self._histories, strict=True)]
         return outcomes
 
     def actions_by(self, explore: Callable[[np.ndarray, int, Any], np.ndarray]) -> np.ndarray:
         """A copy that spends the coming step on its reset is not asked, or a controller would remember that."""
-        idle = chosen(np.zeros(self.spaces.act_dim, np.float32), self.spaces.choices, None)
-        actions = np.tile(idle, (self.instance.num_envs, 1))
+        actions = chosen(np.zeros((self.instance.num_envs, self.spaces.act_dim), np.float32), self.spaces.choices)
         for copy in np.flatnonzero(~self._is_resetting).tolist():
             actions[copy] = explore(self.observations[copy], copy, self.infos[copy].get("action_mask"))
         return actions
@@ -132,11 +129,9 @@ class VectorCollector:
             self._is_reset = True
         while not self._waiting:
             observations, actions = task.observations, task.actions_by(explore)
-            for copy, outcome in task.step_all(actions).items():
+            for copy, (obs, reward, terminated, truncated) in task.step_all(actions).items():
                 action, info = task.spaces.to_env_action(actions[copy]), task.step_infos[copy]
-                flags = outcome.terminated, outcome.truncated
-                step = Transition(
-                    observations[copy], action, outcome.reward, outcome.obs, *flags, cost_in(info, task.has_limit), info
-                )
+                cost = cost_in(info, task.has_limit)
+                step = Transition(observations[copy], action, reward, obs, terminated, truncated, cost, info)
                 self._waiting.append((copy, step))
         return self._waiting.popleft()

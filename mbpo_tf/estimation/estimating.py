@@ -11,17 +11,12 @@ from threadpoolctl import threadpool_limits
 
 from mbpo_tf.config.loading import dotted_overrides, load_config
 from mbpo_tf.config.schema import Config, EnvConfig
-from mbpo_tf.core.choices import is_choice
 from mbpo_tf.core.errors import InputError, NonFiniteError, TrainingError, check_count
 from mbpo_tf.core.parts import resolve
-from mbpo_tf.core.transitions import Layout
-from mbpo_tf.datasets.choices import to_one_hot
-from mbpo_tf.datasets.dataset import pool_rows
-from mbpo_tf.datasets.loading import LoadedDataset, Source, read_dataset, source_name, spaces_of, warn_of_notes
-from mbpo_tf.envs.history import stack_transitions
+from mbpo_tf.datasets.loading import Source, read_dataset, source_name, spaces_of
+from mbpo_tf.datasets.preparation import labelled_rows
 from mbpo_tf.envs.making import is_gymnasiums, make_task
-from mbpo_tf.envs.rules import choose_rules, function_rule, relabelled
-from mbpo_tf.envs.structures import one_hot_groups
+from mbpo_tf.envs.rules import choose_rules, function_rule
 from mbpo_tf.envs.task import Task
 from mbpo_tf.estimation.evidence import Evidence
 from mbpo_tf.estimation.players import as_player
@@ -32,7 +27,7 @@ from mbpo_tf.runs.resources import default_threads
 MEMBERS = 4
 _READ_KEYS = ("dataset", "env", "model", "cost_limit", "seed", "preset", "threads", "device", "jit")
 _OTHER_MODELS = ("model.cls", "model.kwargs", "model.load", "model.freeze", "model.num_networks", "model.num_elites")
-# Of the range of the logged actions: the room on each side of it, where nothing gives the real bounds.
+# Where nothing gives the bounds: a policy that was clipped to the log's own actions would never seem far from them.
 ROOM = 10
 
 UserRule = Callable[..., Any] | str | None
@@ -108,9 +103,8 @@ def _evidence(
         task = None if isinstance(env, str | None) else Task(env, config.env.observations)
         if config.env.id is not None and not config.env.is_single:  # a machine stays shut
             task = stack.enter_context(closing(make_task(config.env)))
-        loaded = read_dataset(source, task, config.dataset.ends, config.dataset)
-        warn_of_notes(source, loaded.origin)
-        single = spaces_of(loaded if task else _with_room(loaded), task)
+        loaded = read_dataset(source, task, config.dataset)
+        single = spaces_of(loaded, task, ROOM)
         spaces = single.with_history(config.env.history).with_exogenous(config.env.exogenous)
         time_limit, name = task.time_limit if task else None, loaded.origin.task_name
         if not task and name in gym.registry and is_gymnasiums(name):  # only for its termination rule
@@ -123,23 +117,6 @@ def _evidence(
         if rule is not None
     }
     rules, dataset = rules._replace(**own, reward=own.get("objective", rules.reward)), loaded.dataset
-    if not (dataset.has_rewards or rules.reward):
-        raise InputError(
-            f"{source_name(source)} has no rewards. Give them by a function of yours, as objective= or "
-            "env.objective=my_module:fn, or name their column in dataset.columns.reward."
-        )
-    rows, layout = stack_transitions(pool_rows(dataset, single), spaces), Layout(spaces.obs_dim, spaces.act_dim)
-    rows = relabelled(rows, layout, rules.objective if dataset.has_rewards else rules.reward, rules.cost)
+    reward = rules.objective if dataset.has_rewards else rules.reward
+    rows = labelled_rows(dataset, single, config.env, source_name(source), reward, rules.cost)
     return Evidence(rows, np.flatnonzero(~dataset.next_is_real), spaces, rules, time_limit, horizon)
-
-
-def _with_room(loaded: LoadedDataset) -> LoadedDataset:
-    """A policy that was clipped to the log's own actions would be another one, and would never seem far from them."""
-    dataset, origin = loaded
-    has_bounds = origin.action_bounds is not None and np.isfinite(origin.action_bounds).all()
-    if not has_bounds and origin.action_units != "normalized":
-        actions = to_one_hot(dataset.actions, structure := origin.structures.get("actions"))
-        low, high, is_unit = actions.min(0), actions.max(0), is_choice(one_hot_groups(structure), actions.shape[1])
-        room = ROOM * np.where(high > low, high - low, abs(high) + 1)
-        origin.action_bounds = np.where(is_unit, -1, low - room), np.where(is_unit, 1, high + room)
-    return loaded

@@ -34,7 +34,7 @@ class Evidence:
         time_limit: int | None = None,
         horizon: int | None = None,
     ) -> None:
-        real = Layout(spaces.obs_dim, spaces.act_dim).split(rows)
+        real = spaces.layout.split(rows)
         first, last = bounds_of(real)
         age, is_last = np.arange(len(rows)) - first, np.arange(len(rows)) == last
         usual, has_episodes = _usual_horizon(age[is_last] + 1, real.terminal[is_last] > 0, time_limit)
@@ -67,7 +67,7 @@ class Evidence:
         self.spaces = spaces.with_history(max(spaces.history, influence.history))
         self.rules = Rules._make(rule and _on_first(rule, spaces.obs_dim) for rule in rules)
         self.has_costs = bool(rules.cost or real.cost.any())
-        self.buffer = ReplayBuffer(Layout(self.spaces.obs_dim, spaces.act_dim), len(kept), self.spaces)
+        self.buffer = ReplayBuffer(self.spaces.layout, len(kept), self.spaces)
         self.buffer.preload(stack_transitions(single.pack(real), self.spaces), np.flatnonzero(lacks_next))
         self.positions = np.searchsorted(kept, numbers)
         """Of the stretches [horizon, B] in the buffer."""

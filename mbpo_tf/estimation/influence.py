@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mbpo_tf.core.transitions import Batch, mean_and_std
-from mbpo_tf.datasets.linear import fitted
+from mbpo_tf.datasets.linear import unexplained
 from mbpo_tf.dynamics.counterfactual import bounds_of
 
 ROWS = 20_000
@@ -42,19 +42,19 @@ def influence_in(real: Batch) -> Influence:
         return values[np.maximum(numbers - steps, first)] * (numbers - steps >= first)[:, None]
 
     known = np.hstack([obs, *(earlier(np.hstack([obs, action]), steps) for steps in (1, 2))])
-    surprise = _unexplained(known, action)
+    surprise = unexplained(known, action)
     causes = np.hstack([surprise, *(surprise * column[:, None] for column in obs.T[:MODERATORS])])
     is_steered = np.zeros(obs.shape[1], bool)
     for delay in DELAYS:
         if len(rows := numbers[numbers + delay - 1 <= last][:: 1 + delay // 4]):  # or overlaps would count twice
-            later = _unexplained(known[rows], real.next_obs[rows + delay - 1] - real.obs[rows])
+            later = unexplained(known[rows], real.next_obs[rows + delay - 1] - real.obs[rows])
             is_steered |= (_significance(causes[rows], later) > SIGNIFICANT).any(axis=0)
 
     present = np.hstack([obs, action])
     weights = np.random.default_rng(0).normal(size=(present.shape[1] + 1, min(CURVES, len(obs) // 20)))
     curves = np.tanh(present @ weights[1:] / np.sqrt(len(weights)) + weights[0])
-    rest = _unexplained(np.hstack([present, curves]), real.next_obs - real.obs)
-    prompt = _correlation(surprise, _unexplained(obs, real.next_obs - real.obs)).max()
+    rest = unexplained(np.hstack([present, curves]), real.next_obs - real.obs)
+    prompt = _correlation(surprise, unexplained(obs, real.next_obs - real.obs)).max()
     history, least = 1, min(LEAST_LATE_CORRELATION, prompt / 2)
     for steps in range(1, LONGEST_HISTORY):
         cause = earlier(surprise, steps)
@@ -66,10 +66,6 @@ def influence_in(real: Batch) -> Influence:
 def _standardised(values: np.ndarray) -> np.ndarray:
     mean, std = mean_and_std(values)
     return (values - mean) / std
-
-
-def _unexplained(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    return targets - fitted(inputs, targets)(inputs)
 
 
 def _significance(causes: np.ndarray, effects: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from mbpo_tf.config.schema import Config
 from mbpo_tf.core.choices import is_choice
 from mbpo_tf.core.seeding import Stream, generator, integer_seed
 from mbpo_tf.core.transitions import Batch
-from mbpo_tf.datasets.linear import fitted
+from mbpo_tf.datasets.linear import unexplained
 from mbpo_tf.dynamics.counterfactual import Steps, World, follow, residuals
 from mbpo_tf.dynamics.making import make_model
 from mbpo_tf.dynamics.ruled_model import RuledModel
@@ -61,7 +61,7 @@ class Judge:
         luck, has_next = self._unseen_residuals(used), ~buffer.lacks_next()[used]
         luck[~has_next, 1:] = 0
         self._luck = luck[where]
-        self.is_sound = self._beats_a_line(buffer.layout.split(buffer.take(used[has_next])), luck[has_next])
+        self.is_sound = self._beats_a_line(self._logged(used[has_next]), luck[has_next])
 
     def _unseen_residuals(self, positions: np.ndarray) -> np.ndarray:
         """Each from a member that never trained on it. The others have learned part of that step's luck by heart."""
@@ -70,18 +70,13 @@ class Judge:
         for member, held_out in enumerate(model.predictor.holdouts(buffer) or ()):
             members[np.isin(positions, held_out)] = member
         for member in np.unique(members):
-            luck[members == member] = residuals(
-                model, member, buffer.layout.split(buffer.take(positions[members == member]))
-            )
+            luck[members == member] = residuals(model, member, self._logged(positions[members == member]))
         return luck
 
     def _beats_a_line(self, real: Batch, luck: np.ndarray) -> bool:
         size, inputs = self._evidence.spaces.frame_dim, np.hstack([real.obs, real.action])
         targets = np.column_stack([real.reward, (real.next_obs - real.obs)[:, :size]])
-        variance, line = (
-            real.target_variances()[: 1 + size],
-            np.square(targets - fitted(inputs, targets)(inputs)).mean(0),
-        )
+        variance, line = real.target_variances()[: 1 + size], np.square(unexplained(inputs, targets)).mean(0)
         matters = np.append(not self._ruled.reward, ~(self._is_known | self._is_doubtful)) & (variance > 0)
         allowed = line + np.maximum(SHORTFALL * (variance - line), LEAST_SHORTFALL * variance)
         return bool((np.square(luck).mean(axis=0) <= allowed)[matters].all())
@@ -92,7 +87,7 @@ class Judge:
         worlds = [*(World(member, luck, replayed) for member in members), World(members[0], 0 * luck, replayed)]
         worlds += [World(members[0], luck, self._is_known)] * bool(self._is_doubtful.any())
         played = [self._play(player, world, stretches) for world in worlds]
-        log, is_logged = self._log(stretches), evidence.is_logged[:, stretches]
+        log, is_logged = self._logged(evidence.positions[:, stretches]), evidence.is_logged[:, stretches]
         scale = np.where(log.terminal[-1] > 0, 1, 1 / is_logged.mean(axis=0))
 
         def sums(name: str, start: int = 0) -> Sums:
@@ -112,26 +107,24 @@ class Judge:
             self.is_sound,
         )
 
-    def _log(self, stretches: np.ndarray) -> Batch:
-        buffer = self._evidence.buffer
-        return buffer.layout.split(buffer.take(self._evidence.positions[:, stretches]))
+    def _logged(self, positions: np.ndarray) -> Batch:
+        return self._evidence.buffer.layout.split(self._evidence.buffer.take(positions))
 
     def _play(self, player: Player, world: World, stretches: np.ndarray) -> Steps:
         """Padded to the horizon. Every policy meets the same noise."""
         evidence, rng, parts = self._evidence, generator(self._seed, Stream.ESTIMATE), []
-        for group in stretches[:, None] if player.is_single else [stretches]:
-            act, own = player.start(len(group)), world._replace(luck=world.luck[:, group])
-            steps = follow(self._ruled, own, self._log(group), evidence.is_logged[:, group], self._checked(act), rng)
-            missing = (0, evidence.horizon - len(steps.obs))
-            parts.append([np.pad(each, [missing, *[(0, 0)] * (each.ndim - 1)]) for each in steps])
-        return Steps(*(np.concatenate(each, axis=1) for each in zip(*parts, strict=True)))
 
-    def _checked(self, act: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
         def checked(obs: np.ndarray) -> np.ndarray:
             self._check()
             return act(obs)
 
-        return checked
+        for group in stretches[:, None] if player.is_single else [stretches]:
+            act, own = player.start(len(group)), world._replace(luck=world.luck[:, group])
+            log = self._logged(evidence.positions[:, group])
+            steps = follow(self._ruled, own, log, evidence.is_logged[:, group], checked, rng)
+            missing = (0, evidence.horizon - len(steps.obs))
+            parts.append([np.pad(each, [missing, *[(0, 0)] * (each.ndim - 1)]) for each in steps])
+        return Steps(*(np.concatenate(each, axis=1) for each in zip(*parts, strict=True)))
 
     def _odd_shares(self, played: list[Steps]) -> tuple[float, float]:
         """Each stretch counts the same, so that long, familiar ones do not hide those that soon end far away."""

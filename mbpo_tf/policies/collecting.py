@@ -16,13 +16,12 @@ from mbpo_tf.core.choices import gumbel, is_choice, masked_action
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.seeding import Stream, integer_seed
 from mbpo_tf.core.storage import State, make_folder
-from mbpo_tf.core.transitions import Batch, Layout
-from mbpo_tf.datasets.arrays import write_dataset
-from mbpo_tf.datasets.choices import to_values
+from mbpo_tf.core.transitions import Batch
+from mbpo_tf.datasets.readers.arrays import write_dataset
 from mbpo_tf.envs.collector import real_steps
 from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.envs.structures import Structure, columns_of, one_hot_groups
+from mbpo_tf.envs.structures import Structure, is_discrete, one_hot_groups, to_values
 from mbpo_tf.envs.task import Task
 from mbpo_tf.policies.actors import SavedActor, TanhGaussianActor, tanh_gaussian_log_prob
 from mbpo_tf.policies.policy import choose_env, policy_spaces, read_policy
@@ -91,7 +90,7 @@ def collect_dataset(
         make_folder(out.parent)
         explorer = make_explorer and make_explorer(task, steps, seed)
         recorder = _RecordingActor(explorer or actor, own, steps)
-        layout = Layout(task.spaces.obs_dim, spaces.act_dim)
+        layout = task.spaces.layout
         rows, taken = np.empty((steps, layout.width), np.float32), 0
         try:
             # Not the seed itself, whose episodes a training run under that seed has seen.
@@ -137,7 +136,7 @@ def _as_stored(flat: np.ndarray, structure: Structure | None) -> np.ndarray:
     values = to_values(flat, structure)
     if "shape" in structure:
         values = values.reshape(len(flat), *structure["shape"])
-    return values.astype(np.int64) if all("sizes" in leaf for _, leaf, *_ in columns_of(structure)) else values
+    return values.astype(np.int64) if is_discrete(structure) else values
 
 
 def _check_out(out: Path) -> None:
@@ -152,7 +151,7 @@ def _check_out(out: Path) -> None:
 
 def _check_memory(spaces: Spaces, steps: int) -> None:
     # The transitions, the Gaussians and the file's image, with a copy of each in passing.
-    need = 4 * steps * (3 * Layout(spaces.obs_dim, spaces.act_dim).width + 16 * spaces.act_dim)
+    need = 4 * steps * (3 * spaces.layout.width + 16 * spaces.act_dim)
     if need > (available := available_memory()):
         raise InputError(
             f"{steps:,} steps need about {gigabytes(need)} of memory, and {gigabytes(available)} is available. "
@@ -186,7 +185,5 @@ def _densities(recorder: _RecordingActor, spaces: Spaces, actions: np.ndarray) -
     logits = np.where(allowed, mean, -np.inf)
     for start, stop in spaces.choices:
         logs += log_softmax(logits[:, start:stop], axis=1)[actions[:, start:stop] > 0]
-    gaussian = {"data_policy_mean": mean, "data_policy_logvar": 2 * log_std}
-    return {"infos/action_log_probs": logs.astype(np.float32)} | (
-        gaussian if recorder.actor and not spaces.choices else {}
-    )
+    gaussian = {"data_policy_mean": mean, "data_policy_logvar": 2 * log_std} if recorder.actor else {}
+    return {"infos/action_log_probs": logs.astype(np.float32)} | ({} if spaces.choices else gaussian)

@@ -29,12 +29,6 @@ def step_limit(task: Task, max_steps: int | None) -> int:
     return max_steps or task.time_limit or STEPS_WITHOUT_TIME_LIMIT
 
 
-def start_episode(task: Task, actor: Actor, seed: int) -> np.ndarray:
-    if reset := getattr(actor, "reset", None):  # a planner remembers its last plan
-        reset()
-    return task.reset(seed)
-
-
 def evaluate(
     task: Task,
     actor: Actor,
@@ -56,7 +50,9 @@ def evaluate(
     returns, task_returns, lengths, costs, has_costs = [], [], [], [], bool(cost)
     successes: dict[int, bool] = {}
     for episode in range(episodes):
-        obs = start_episode(task, actor, starts.seed(seed, episode))
+        if reset := getattr(actor, "reset", None):  # a planner remembers its last plan
+            reset()
+        obs = task.reset(starts.seed(seed, episode))
         states, actions, rewards, own_cost = [obs], [], [], 0.0
         for _ in range(step_limit(task, max_steps or task.most_steps)):
             if cancelled():

@@ -4,24 +4,24 @@ import logging
 import os
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from ctypes.util import find_library
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium.wrappers import ClipAction
 
-from mbpo_tf.core.choices import masked_action
 from mbpo_tf.core.errors import InputError, one_line, require_extra
 from mbpo_tf.core.storage import State, atomic_write, make_folder
 from mbpo_tf.envs.making import make_task
 from mbpo_tf.envs.rules import choose_objective
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
-from mbpo_tf.policies.actors import Actor
-from mbpo_tf.policies.evaluation import Starts, evaluate, start_episode, step_limit
+from mbpo_tf.policies.evaluation import Starts, evaluate
 from mbpo_tf.policies.policy import choose_env, policy_spaces, read_policy
 
 logger = logging.getLogger(__name__)
@@ -61,10 +61,10 @@ def score_policy(
         _clip_wider_actions(own, task)
         task.spaces = own
         starts = Starts.SPARE if clock.get("chosen_under_seed") == seed else Starts.USUAL
+        play = partial(evaluate, task, actor, seed=seed, starts=starts, max_steps=max_steps)
         if video:
-            _record(video, task, actor, starts.seed(seed, 0), step_limit(task, max_steps))
-        objective = choose_objective(env.objective, own)
-        scores = evaluate(task, actor, episodes, seed=seed, starts=starts, max_steps=max_steps, objective=objective)
+            _record(video, task, play)
+        scores = play(episodes, objective=choose_objective(env.objective, own))
         return {"env": task.name, **clock, "episodes": episodes, **(scores or {})}
 
 
@@ -73,9 +73,7 @@ def _clip_wider_actions(own: Spaces, task: Task) -> None:
     given = task.spaces
     if own.action_structure:
         return
-    if any(own.action_low.ravel() < given.action_low.ravel()) or any(
-        own.action_high.ravel() > given.action_high.ravel()
-    ):
+    if any((own.action_low.ravel() < given.action_low.ravel()) | (own.action_high.ravel() > given.action_high.ravel())):
         task.env = ClipAction(task.env)
         logger.warning(
             f"The policy's actions run from {own.action_low} to {own.action_high}, but {task.name} takes only "
@@ -109,7 +107,7 @@ def _egl_works() -> bool:
     return True
 
 
-def _record(path: Path, task: Task, actor: Actor, seed: int, steps: int) -> None:
+def _record(path: Path, task: Task, play: Callable[[int, Callable[[], bool]], object]) -> None:
     import imageio.v3 as iio
 
     # Without a renderer, MuJoCo's fall-back on a window can abort the whole process.
@@ -118,20 +116,16 @@ def _record(path: Path, task: Task, actor: Actor, seed: int, steps: int) -> None
         raise InputError(f"There is no display to render {task.name} on. {_INSTALL_RENDERER}")
     rate = task.env.metadata.get("render_fps", MOST_FRAMES_PER_SECOND) / task.spaces.action_repeat
     stride = max(-(-int(rate) // MOST_FRAMES_PER_SECOND), 1)
-    obs, frames = start_episode(task, actor, seed), []
-    for step in range(steps):
-        if step % stride == 0:
+    frames, steps = [], count()
+
+    def before_step() -> bool:
+        if next(steps) % stride == 0:
             frames.append(_frame(task, needs_gl))
-        obs, _, terminated, truncated = task.step(masked_action(actor, obs, None, task.allowed))
-        if terminated or truncated:
-            break
-    task.rest()
-    suffix = path.suffix.lower()
-    pace = (
-        {"duration": 1000 * stride / rate, "loop": 0}
-        if suffix == ".gif"
-        else {"fps": rate / stride, "macro_block_size": 2}
-    )
+        return False
+
+    play(1, before_step)
+    suffix, fps = path.suffix.lower(), rate / stride
+    pace = {"duration": 1000 / fps, "loop": 0} if suffix == ".gif" else {"fps": fps, "macro_block_size": 2}
     make_folder(path.parent)
     with atomic_write(path) as file:
         file.write(iio.imwrite("<bytes>", np.stack(frames), extension=suffix, **pace))
@@ -139,10 +133,9 @@ def _record(path: Path, task: Task, actor: Actor, seed: int, steps: int) -> None
 
 def _frame(task: Task, needs_gl: bool) -> np.ndarray:
     try:
-        frame = np.array(task.env.render(), dtype=np.uint8)
+        return np.array(task.env.render(), dtype=np.uint8)
     except Exception as error:
         remedy = (
             _INSTALL_RENDERER if needs_gl else "It needs an rgb_array render mode, and classic control needs pygame."
         )
         raise InputError(f"Cannot render {task.name} ({one_line(error)}). {remedy}") from error
-    return frame

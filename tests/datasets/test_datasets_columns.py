@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from mbpo_tf import InputError, load_dataset
+from mbpo_tf import InputError, load_config, load_dataset
 from mbpo_tf.datasets.loading import optional_task
+from mbpo_tf.datasets.preparation import prepare_data
+from mbpo_tf.envs.task import Task, UnnamedTask
 
 
 class Cart(gym.Env):
@@ -46,6 +48,11 @@ def in_order(*keys):
     return lambda obs: np.hstack([obs[key] for key in keys])
 
 
+def keyed(arrays):
+    names = ("observations", "next_observations")
+    return {name: {"place": arrays[name][:, 1:], "speed": arrays[name][:, :1]} for name in names}
+
+
 def assert_reads_as(data, right):
     assert_array_equal(data.observations, right["observations"])
     assert_array_equal(data.next_observations, right["next_observations"])
@@ -53,15 +60,29 @@ def assert_reads_as(data, right):
 
 def test_observations_by_key_follow_the_tasks_order():
     right = play(Cart())
-    by_key = {
-        name: {"place": right[name][:, 1:], "speed": right[name][:, :1]} for name in right if "observations" in name
-    }
+    by_key = keyed(right)
     assert_reads_as(load_dataset(right | by_key, Cart()), right)
     assert_reads_as(load_dataset(load_dataset(right | by_key), Cart()), right)
     for parts in by_key.values():
         parts["pace"] = parts.pop("speed")
     with pytest.raises(InputError, match=r"lack .*speed"):
         load_dataset(right | by_key, Cart())
+
+
+def test_keys_are_followed_where_another_column_is_named():
+    class AtRest(Cart):
+        def reset(self, **_):
+            return {"place": np.zeros(2), "speed": np.zeros(1)}, {}  # which tells no order from another
+
+    right = play(Cart())
+    by_key = keyed(right)
+    assert_reads_as(load_dataset(right | by_key, AtRest(), columns={"reward": "rewards"}), right)
+
+
+def test_a_learner_that_has_only_the_spaces_takes_flat_observations_as_they_are():
+    right, config = play(Cart()), load_config(None, {"dataset.holdout_ratio": 0}, algo="bc", dataset="unused")
+    data = prepare_data(config, right, Task(UnnamedTask(Cart.observation_space, Cart.action_space)))
+    assert_array_equal(data.layout.split(data.rows).obs, right["observations"])
 
 
 @pytest.mark.parametrize("rows", [slice(None), slice(4, None), slice(10)])

@@ -228,6 +228,13 @@ def test_a_file_a_dict_and_a_loaded_dataset_train_alike():
         prepared(replace(loaded, rewards=np.append(np.nan, loaded.rewards[1:])), LINE)
 
 
+def test_a_loaded_dataset_that_was_given_costs_trains_without_its_last_steps(caplog):
+    loaded = load_dataset(renamed(walk(45, [4, 24]), next_observations=None), LINE)
+    data = prepared(replace(loaded, costs=2 * loaded.rewards), LINE)
+    assert_array_equal(data.layout.split(data.rows).cost, 2 * loaded.rewards)
+    assert "last_steps do not fit" in caplog.text
+
+
 @pytest.mark.parametrize("libver", ["earliest", "latest"])
 def test_a_file_that_is_open_in_its_writer_is_not_called_damaged(libver):
     script = f"import h5py; file = h5py.File('a.h5', 'w', libver='{libver}'); file.flush(); print(); input()"

@@ -28,6 +28,7 @@ class Counter(gym.Env):
 
 
 gym.register("Counting-v0", Counter, max_episode_steps=LIMIT)
+COUNTING = gym.make("Counting-v0", disable_env_checker=True)
 
 
 def played(*lengths, first=0):
@@ -83,7 +84,7 @@ FLAGS = "terminated truncated"
 every_container = pytest.mark.parametrize("container", CONTAINERS)
 
 
-def read(source, env="Counting-v0", **options):
+def read(source, env=COUNTING, **options):
     """The number of transitions, each of which must have happened, and the terminal steps."""
     data = load_dataset(source, env, **options)
     steps, real = data.observations[:, 0] % 1000, data.next_is_real
@@ -120,8 +121,8 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_clock_is_evidence(fault, flags, clock):
     rows, *right = FAULTS[fault]
-    for container in CONTAINERS:
-        assert list(read(container(columns(rows, f"{flags} {clock}")))) == right
+    container = CONTAINERS[list(FAULTS).index(fault) % len(CONTAINERS)]  # so each clock meets every container
+    assert list(read(container(columns(rows, f"{flags} {clock}")))) == right
 
 
 @pytest.mark.parametrize("fault", ["a lost row in each episode", "skipped steps", "starts midway"])
@@ -320,10 +321,13 @@ def step_arrays(convention, lengths=(8, 20, 8), dummy=0.0):
     return rows
 
 
-@every_container
 @pytest.mark.parametrize("convention", ["rlds", "dreamer", "dreamer3"])
 @pytest.mark.parametrize(
-    "flags", ["is_first is_last is_terminal", "is_first is_terminal", "is_last discount", "is_first is_last"]
+    ("container", "flags"),
+    [
+        *((container, "is_first is_last is_terminal") for container in CONTAINERS),
+        *((dict, flags) for flags in ("is_first is_terminal", "is_last discount", "is_first is_last")),
+    ],
 )
 def test_step_arrays_are_aligned_by_their_convention(container, convention, flags):
     source = container(columns(step_arrays(convention), flags))

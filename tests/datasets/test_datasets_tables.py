@@ -68,6 +68,7 @@ FORMS = {
     "separator line": f"sep=;\n{EUROPEAN}",
     "blank rows": CLEAN.replace("\n", "\n\n,,,,,\n"),
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    **{f"a first title {title}": f"{title}," + CLEAN.strip().replace("\n", "\n7,") for title in ("PK", "PAR1")},
     "upper case and spaces": CLEAN.upper().replace(",", " , ").replace("_", " "),
     "numbered from one": CLEAN.replace("obs_1", "state[2]").replace("obs_0", "state[1]"),
     "numeric flags": CLEAN.replace("False", "0.0").replace("True", "1"),

@@ -91,7 +91,7 @@ def test_the_real_steps_overrule_a_wrong_built_in_rule(caplog):
     assert chances[real.terminals].mean() > 0.8 > 0.05 > chances[~real.terminals].mean()
 
 
-def test_a_rule_is_checked_for_the_whole_run(caplog):
+def test_a_rule_is_checked_for_the_whole_run(caplog, short_fits):
     env = make_env("toy_tasks:Line-v0", {})
     config = tiny_config(None, {"env.termination": "never", "warmup_steps": 50})
     learner = mbpo_tf.Learner(config, env.observation_space, env.action_space)

@@ -9,11 +9,25 @@ from collections.abc import Sequence
 
 from mbpo_tf.config.dataset_section import Columns
 from mbpo_tf.core.errors import InputError, did_you_mean
-from mbpo_tf.datasets.fields import KEYS, VECTORS, listed
+from mbpo_tf.datasets.fields import VECTORS, listed
 
 # Each field's titles, in the order of their numbers.
 Titles = dict[str, list[str]]
 
+# The keys of the published layouts. The first one present is used, ahead of any looser spelling.
+KEYS = {
+    "observations": ("observations", "obs"),
+    "actions": ("actions",),
+    "rewards": ("rewards",),
+    "costs": ("costs", "cost", "infos/cost", "infos/costs"),
+    "next_observations": ("next_observations", "next_obs"),
+    "terminals": ("terminals", "terminations"),
+    "timeouts": ("timeouts", "truncations"),
+    "dones": ("dones",),
+    "ends": ("episode_terminals", "episode_starts"),
+    "action_log_probs": ("infos/action_log_probs", "action_log_probs", "log_probs"),
+    **{name: (name, f"infos/{name}") for name in ("data_policy_mean", "data_policy_logvar", "q_target")},
+}
 PUBLISHED = {key: name for name, keys in KEYS.items() for key in keys}
 _STATE = "(obs|observations?|states?)"
 _NUMBER = "(ids?|idx|index|no|nr|num|number)?"

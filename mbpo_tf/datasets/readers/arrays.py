@@ -4,7 +4,6 @@ import io
 import json
 import math
 import re
-import zipfile
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -14,13 +13,12 @@ import h5py
 import numpy as np
 
 from mbpo_tf.config.dataset_section import Columns
-from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.storage import atomic_write, check_version
-from mbpo_tf.datasets import fields as schema
-from mbpo_tf.datasets.dataset import Log, Origin
-from mbpo_tf.datasets.gathering import drop_unfilled, gather
-from mbpo_tf.datasets.motion import gaps
-from mbpo_tf.datasets.titles import CLUES, PUBLISHED, Titles, meaning, titles_of_fields
+from mbpo_tf.datasets.fields import OF_A_STEP, VECTORS, check_dtype, check_size
+from mbpo_tf.datasets.log import Log, Origin
+from mbpo_tf.datasets.readers.buffers import drop_unfilled, unroll_replay_buffer
+from mbpo_tf.datasets.readers.gathering import gather
+from mbpo_tf.datasets.readers.titles import CLUES, PUBLISHED, Titles, meaning, titles_of_fields
 from mbpo_tf.envs.spaces import Spaces
 
 DATASET_VERSION = 2
@@ -45,7 +43,7 @@ class Stored(NamedTuple):
 def hdf5_arrays(file: h5py.Group) -> dict[str, Stored]:
     def read(key: str) -> np.ndarray:
         # HDF5 converts as it reads, so a float64 copy never exists. A time needs all its digits.
-        is_wide = file[key].dtype == np.float64 and meaning(key)[0] in schema.VECTORS
+        is_wide = file[key].dtype == np.float64 and meaning(key)[0] in VECTORS
         return np.asarray(file[key].astype(np.float32)[()] if is_wide else file[key][()])
 
     keys: list[str] = []
@@ -57,20 +55,14 @@ def hdf5_arrays(file: h5py.Group) -> dict[str, Stored]:
     }
 
 
-def npz_arrays(archive: zipfile.ZipFile) -> dict[str, Stored]:
-    def read(name: str) -> np.ndarray:
-        with archive.open(name) as member:
-            return np.lib.format.read_array(member, allow_pickle=False)
-
+def npz_arrays(archive: Any) -> dict[str, Stored]:
+    """Of what `np.load` opened."""
     arrays, npy = {}, np.lib.format
-    for name in archive.namelist():
-        if name.endswith(".npy"):
-            with archive.open(name) as member:
-                read_header = (
-                    npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
-                )
-                shape, _, dtype = read_header(member)
-            arrays[name.removesuffix(".npy")] = Stored(shape, dtype, partial(read, name), dtype.hasobject)
+    for name in (name for name in archive.zip.namelist() if name.endswith(".npy")):
+        with archive.zip.open(name) as member:
+            read_header = npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
+            shape, _, dtype = read_header(member)
+        arrays[name.removesuffix(".npy")] = Stored(shape, dtype, partial(archive.__getitem__, name), dtype.hasobject)
     return arrays
 
 
@@ -95,32 +87,29 @@ def read_arrays(arrays: Mapping[str, Stored], container: str, columns: Columns, 
     arrays = arrays if columns.observations else _with_observation_keys(arrays, names)
     found = _find_keys(arrays, columns)
     origin = _origin(arrays, f"{_LAYOUTS.get(found.get('ends', [''])[0], 'D4RL')} {container}")
-    origin.is_mapped = bool(columns.given)
-    schema.check_size(sum(4 * math.prod(arrays[key].shape) for parts in found.values() for key in parts))
+    origin.mapped = set(columns.given)
+    check_size(sum(4 * math.prod(arrays[key].shape) for parts in found.values() for key in parts))
 
-    shapes = {name: arrays[parts[0]].shape for name, parts in found.items()}
-    # Arrays may have an axis of environments or of episodes beside that of the steps.
-    paid = shapes.get("rewards", ())
-    grid = (
-        paid[:2]
-        if len(paid) > 1 and (len(shapes["actions"]) == 3 or (shapes["actions"] == paid and paid[1] > 1))
-        else None
-    )
-    offered = [key for key in arrays if arrays[key].shape and not _is_aside(key)]
-    extra = tuple(np.subtract(shapes["observations"][:2], grid)) if grid and len(shapes["observations"]) > 2 else None
-    if extra == (0, 1) and "next_observations" not in found:
-        found["next_observations"] = found["observations"]
+    # Arrays may have an axis of environments or of episodes beside that of the steps. The two are the grid.
+    seen, taken, paid = (arrays[found[name][0]].shape if name in found else () for name in OF_A_STEP[:3])
+    grid = paid[:2] if len(paid) > 1 and (len(taken) == 3 or (taken == paid and paid[1] > 1)) else None
+    extra = tuple(np.subtract(seen[:2], grid)) if grid and len(seen) > 2 else None  # observations, along each axis
+    if extra == (0, 1):
+        found.setdefault("next_observations", found["observations"])
+    offered = [key for key in arrays if arrays[key].shape and key.partition("/")[0] not in _ASIDES]
     log = gather(found, offered, lambda name, key: _read_field(name, key, arrays[key], grid, origin), origin)
     position, full = _small(arrays, "pos"), _small(arrays, "full")
+    # Many other logs have `dones`, but not with these.
+    has_buffer_keys = "dones" in arrays and ("timeouts" in arrays or {"pos", "full"} <= arrays.keys())
     if grid and extra != (0, 1) and "dones" in found and "terminals" not in found and not _steps_run_across(log, grid):
-        _unroll_replay_buffer(log, grid[1], position, full)
+        unroll_replay_buffer(log, grid[1], position, full)
     elif grid:
         is_across = extra == (0, 1) or (extra != (1, 0) and _steps_run_across(log, grid))
         log.marks["stream"] = np.arange(len(log)) // grid[1] if is_across else np.arange(len(log)) % grid[1]
         drop_unfilled(log, 1 if is_across else grid[1])
-    elif _is_flat_replay_buffer(found, arrays):
+    elif has_buffer_keys and found.keys().isdisjoint({"terminals", "ends", "episode"}):
         # Several environments may have been flattened, and then `pos` is not the fill mark.
-        _unroll_replay_buffer(log, 1, position if full else None, full)
+        unroll_replay_buffer(log, 1, position if full else None, full)
     else:
         drop_unfilled(log)
     return log
@@ -145,10 +134,6 @@ def _steps_run_across(log: Log, grid: tuple[int, ...]) -> bool:
     return bool(len(down) and len(across) and np.median(across) < np.median(down))
 
 
-def _is_aside(key: str) -> bool:
-    return key.partition("/")[0] in _ASIDES
-
-
 def _find_keys(arrays: Mapping[str, Stored], columns: Columns) -> Titles:
     """Beside `rewards`, a loosely spelled key counts only if it has as many rows."""
     rows = arrays["rewards"].shape[:1] if "rewards" in arrays else None
@@ -167,53 +152,18 @@ def _find_keys(arrays: Mapping[str, Stored], columns: Columns) -> Titles:
 def _read_field(name: str, key: str, array: Stored, grid: tuple[int, ...] | None, origin: Origin) -> np.ndarray:
     if name in CLUES and not array.is_pickled:
         return array.read().ravel()
-    if origin.is_mapped and array.dtype.kind in "SUO" and len(array.shape) == 1 and not array.is_pickled:
-        from mbpo_tf.datasets.cells import read_texts  # pyarrow is slow to import
+    if origin.mapped and array.dtype.kind in "SUO" and len(array.shape) == 1 and not array.is_pickled:
+        from mbpo_tf.datasets.readers.cells import read_texts  # pyarrow is slow to import
 
         return read_texts(key, array.read())
-    schema.check_dtype(key, array.dtype)  # before reading, which would have to unpickle objects
+    check_dtype(key, array.dtype)  # before reading, which would have to unpickle objects
     values = array.read()
     if grid and values.ndim > 1:
         if name in ("observations", "next_observations") and sorted(np.subtract(values.shape[:2], grid)) == [0, 1]:
-            values = (
-                values[:, 1:]
-                if name == "next_observations" and values.shape[1] > grid[1]
-                else values[: grid[0], : grid[1]]
-            )
+            first = int(name == "next_observations" and values.shape[1] > grid[1])
+            values = values[: grid[0], first : first + grid[1]]
         values = values.reshape(-1, *values.shape[2:]) if values.shape[:2] == grid else values
     return values
-
-
-def _is_flat_replay_buffer(found: Titles, arrays: Mapping[str, Stored]) -> bool:
-    """Without the axis of environments, only its keys tell it. Many other logs have `dones`, but not with these."""
-    has_own_keys = "timeouts" in arrays or {"pos", "full"} <= arrays.keys()
-    return has_own_keys and "dones" in arrays and found.keys().isdisjoint({"terminals", "ends", "episode"})
-
-
-def _unroll_replay_buffer(log: Log, environments: int, position: np.ndarray | None, full: np.ndarray | None) -> None:
-    """Puts each environment's steps together, oldest first. `position` and `full` are there if they were saved."""
-    fields, origin = log.fields, log.origin
-    origin.layout = origin.layout.replace("D4RL", "Stable-Baselines3")
-    oldest = 0 if position is None else int(position.item())
-    drop_unfilled(log, environments, oldest if oldest and full is not None and not full else None)
-    if not fields["observations"].any():
-        raise InputError("It is an empty buffer: every observation is zero. Save it once it has been filled.")
-    order = np.arange(len(log)).reshape(-1, environments)
-    obs, next_obs = fields["observations"], fields.get("next_observations")
-    if position is None and next_obs is not None and (next_obs[order[-1]] == obs[order[0]]).all(axis=1).any():
-        # The ring has wrapped round. Its seam is the step after which the most environments jump without being done.
-        jumps = (next_obs[:-environments] != obs[environments:]).any(axis=1) & ~fields["dones"][:-environments]
-        oldest = int(jumps.reshape(-1, environments).sum(axis=1).argmax()) + 1 if jumps.any() else 0
-    order = np.roll(order, -oldest, axis=0).T
-    if full and next_obs is None:
-        order = order[:, 1:]  # optimize_memory_usage has put the newest next observation over the oldest step
-    log.take(order.ravel())
-    log.marks["stream"] = np.arange(order.size) // order.shape[1]
-
-    if next_obs is not None:
-        fields["cuts"] = gaps(fields["observations"], fields["next_observations"]) & ~log.flagged()
-    if abs(fields["actions"]).max() <= 1 + 1e-5:
-        origin.action_units = "normalized"
 
 
 def _origin(arrays: Mapping[str, Stored], layout: str) -> Origin:

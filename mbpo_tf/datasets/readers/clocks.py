@@ -1,4 +1,4 @@
-"""Step and time columns: their values as numbers, and the period at which they tick."""
+"""Step and time columns as numbers, however their times are written."""
 
 import re
 import warnings
@@ -8,9 +8,6 @@ from functools import lru_cache
 
 import numpy as np
 from dateutil import parser
-
-# Halfway to a missed tick, which leaves the most room for jitter.
-LATE = 1.5
 
 
 def clock_values(stored: np.ndarray) -> np.ndarray:
@@ -48,14 +45,3 @@ def _parsed(text: str, day_first: bool) -> float:
 
 def _timestamp(moment: datetime) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-
-
-def period_of(intervals: np.ndarray) -> float:
-    """The usual interval between two rows, despite jitter and many lost rows. NaN if the clock stands still."""
-    intervals = abs(intervals[abs(intervals) > 0])
-    if not len(intervals):
-        return np.nan
-    period = np.quantile(intervals, 0.2, method="lower")
-    for _ in range(8):
-        period = np.quantile(intervals[intervals < LATE * period], 0.5, method="lower")
-    return float(period)

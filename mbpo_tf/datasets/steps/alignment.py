@@ -1,15 +1,12 @@
-"""Making each row one step: the action taken in its observation, with the reward and the flags that came of it.
-
-A row that holds only the observation after a step gets the mark `final`.
-"""
+"""Making each row one step: the action taken in its observation, with the reward and the flags that came of it."""
 
 import numpy as np
 
 from mbpo_tf.config.dataset_section import RowMeaning
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.datasets.dataset import ENDINGS, Log
-from mbpo_tf.datasets.fields import OPTIONAL, say_option
-from mbpo_tf.datasets.motion import Motion
+from mbpo_tf.datasets.fields import ENDINGS, OPTIONAL, say_option
+from mbpo_tf.datasets.log import Log
+from mbpo_tf.datasets.steps.motion import Motion
 
 # The fields that a convention stores with the observation that they led to, a row after the one that they came from.
 _LATE_FIELDS = {"rlds": (), "dreamer": ("actions", "rewards", "costs", *OPTIONAL), "dreamer3": ("rewards", "costs")}
@@ -57,9 +54,8 @@ def _convention(log: Log, firsts: np.ndarray, lasts: np.ndarray) -> RowMeaning:
     if (bare := log.marks.get("bare")) is not None:
         if bare[0] and firsts[bare].all():
             return "dreamer"
-        return (
-            "rlds" if (lasts | log.changes("stream"))[np.flatnonzero(bare[:-1])].all() and bare[:-1].any() else "steps"
-        )
+        rows = np.flatnonzero(bare[:-1])
+        return "rlds" if len(rows) and (lasts | log.changes("stream"))[rows].all() else "steps"
     idle, unpaid, between = np.count_nonzero(fields["actions"], axis=1) == 0, log.unpaid, ~(firsts | lasts)
     # A choice is often 0 by chance.
     idle &= not between.any() or idle[between].mean() ** max(lasts.sum(), 1) < 0.05
@@ -102,9 +98,7 @@ def _align_step_arrays(log: Log, convention: str, firsts: np.ndarray, lasts: np.
         if "lasts" not in fields:  # Dreamer 1 stores only whole episodes
             lasts = lasts | np.append(firsts[1:], True)
     fields["ends" if fields.keys() & {"terminals", "dones"} else "dones"] = lasts
-    log.marks["final"] = lasts if convention == "rlds" else breaks
-    if "bare" in log.marks and convention == "rlds":
-        log.marks["final"] = lasts | log.marks["bare"]
+    log.marks["final"] = lasts | log.mark("bare") if convention == "rlds" else breaks
     for name in fields.keys() & _LATE_FIELDS[convention]:
         fields[name] = np.roll(fields[name], -1, axis=0)
     if "spoilt" in fields and convention != "rlds":
@@ -113,7 +107,7 @@ def _align_step_arrays(log: Log, convention: str, firsts: np.ndarray, lasts: np.
     for name in fields.keys() & ENDINGS:
         fields[name] = np.append(fields[name][1:], False) & ~breaks
     fields["cuts"] = breaks
-    log.marks["lost"] = log.marks.get("lost", 0) * breaks
+    log.marks["lost"] = log.mark("lost") * breaks
     log.splits = {cause: rows & ~lasts for cause, rows in log.splits.items()}
     is_dreamers = convention != "rlds" and log.keys.keys() & {"firsts", "lasts", "discounts"}
     if is_dreamers and abs(fields["actions"]).max() <= 1 + 1e-5:
@@ -163,7 +157,7 @@ def _move_late_flags(log: Log, time_limit: int | None) -> None:
                 is_late |= motion.leaps(rows - 1, rows) and not motion.leaps(rows + 1, rows)
         if is_late:
             log.note(rows, f"{log.key(name)} flags are on the first row of the next episode", "and were moved up a row")
-            fields[name] = np.roll(flags, -1) & ~(log.marks.get("lost", 0) * fields["cuts"] > 1)
+            fields[name] = np.roll(flags, -1) & ~(log.mark("lost") * fields["cuts"] > 1)
 
 
 def _mark_reset_rows(log: Log, time_limit: int | None) -> None:
@@ -181,9 +175,8 @@ def _mark_reset_rows(log: Log, time_limit: int | None) -> None:
     resets = rows[unpaid[rows]] if are_unpaid else rows
     by_chance = (np.count_nonzero(unpaid) - unpaid[rows].sum()) / (len(log) - len(rows))
     first, *lengths = _rows_since(flagged)
-    is_sure = (are_unpaid or (len(rows) > 1 and not fields["cuts"][rows - 1].any())) and motion.leaps(
-        resets, resets + 1
-    )
+    may_be_resets = are_unpaid or (len(rows) > 1 and not fields["cuts"][rows - 1].any())
+    is_sure = may_be_resets and motion.leaps(resets, resets + 1)
     is_sure |= are_unpaid and max(lengths, default=0) - 1 == time_limit
     is_likely = (by_chance < 0.5 and by_chance ** len(rows) < 0.01) or (not time_limit and set(lengths) == {first + 1})
     if not (is_sure or (unpaid[rows].all() and is_likely)):
@@ -191,7 +184,7 @@ def _mark_reset_rows(log: Log, time_limit: int | None) -> None:
     log.note(resets, "rows after an episode's end are its reset", "and were dropped")
     log.marks["final"] = np.isin(np.arange(len(log)), resets)
     if not is_sure:  # then it is not known to hold the episode's last observation
-        log.marks["lost"] = np.maximum(log.marks.get("lost", 0), np.roll(log.marks["final"], -1))
+        log.marks["lost"] = np.maximum(log.mark("lost"), np.roll(log.marks["final"], -1))
 
 
 def _forget_resets_stored_as_next(log: Log) -> None:

@@ -14,11 +14,11 @@ import numpy as np
 from gymnasium import spaces
 
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.datasets.choices import as_stored
-from mbpo_tf.datasets.dataset import Log, Origin
-from mbpo_tf.datasets.fields import KEYS, OPTIONAL, check_length, check_size, leaving_out
-from mbpo_tf.datasets.gathering import gather
-from mbpo_tf.envs.structures import Structure, action_columns, describe, names_of
+from mbpo_tf.datasets.fields import OPTIONAL, check_length, check_size
+from mbpo_tf.datasets.log import Log, Origin, among
+from mbpo_tf.datasets.readers.gathering import gather
+from mbpo_tf.datasets.readers.titles import KEYS
+from mbpo_tf.envs.structures import Structure, action_columns, as_stored, describe, names_of
 
 _MAIN_FILE = "main_data.hdf5"
 _METADATA = "metadata.json"
@@ -145,7 +145,7 @@ def _minari_episode(title: str, episode: Any, origin: Origin) -> Episode:
         check_length(f"{title}/{key}", len(fields[name]), "rewards", steps + (name == "observations"))
     for name in ("costs", *OPTIONAL):
         if found := next((key for key in KEYS[name] if key in infos), None):
-            with leaving_out(name, origin):
+            with origin.leaving_out(name):
                 values = np.atleast_1d(infos[found])
                 values = values[1:] if len(values) == steps + 1 else values  # Minari puts the reset's info first
                 check_length(f"infos/{found}", len(values), "rewards", steps)
@@ -183,9 +183,5 @@ def _join(episodes: dict[str, Episode], origin: Origin) -> Log:
             arrays[name] = np.concatenate([episode.pop(name) for episode in episodes.values()])
         else:
             origin.notes.append(f"Only some episodes have {name}, so it was left out.")
-
-    def where(row: int) -> str:
-        number = int(np.searchsorted(starts, row, "right")) - 1
-        return f"row {row - starts[number]} of {list(episodes)[number]}"
-
+    where = among([(title, "row {}".format) for title in episodes], starts)
     return gather({name: [name] for name in arrays}, [], lambda name, _: arrays.pop(name), origin, where)

@@ -3,10 +3,9 @@
 import numpy as np
 
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.datasets.clocks import LATE, period_of
-from mbpo_tf.datasets.dataset import Log
-from mbpo_tf.datasets.motion import Motion, distances
-from mbpo_tf.datasets.ordering import TRUST_ROWS
+from mbpo_tf.datasets.log import Log
+from mbpo_tf.datasets.steps.motion import Motion, distances
+from mbpo_tf.datasets.steps.ordering import LATE, TRUST_ROWS, period_of
 
 
 def find_stretches(log: Log) -> None:
@@ -27,7 +26,7 @@ def find_stretches(log: Log) -> None:
         # Stored next observations know better than a clock, which may have paused while a simulator stood still.
         wide = Motion(log).wide_gaps()
         found = {cause: rows & wide for cause, rows in found.items()}
-        marks["lost"] = np.maximum(marks.get("lost", 0), wide & inside) * wide
+        marks["lost"] = np.maximum(log.mark("lost"), wide & inside) * wide
         if "timeouts" in fields:
             found["the next observation is not the next row's observation"] = wide
     fields["cuts"] = apart
@@ -41,7 +40,7 @@ def _read_clocks(log: Log, inside: np.ndarray) -> dict[str, np.ndarray]:
     intervals = {title: np.diff(values, append=np.nan) for title, values in log.clocks.items()}
     periods = {title: period_of(values[inside]) for title, values in intervals.items()}
     # A vector environment's total may count all of its environments.
-    strides = {1, log.marks["stream"].max() + 1 if "stream" in log.marks else 1}
+    strides = {1, log.mark("stream").max() + 1}
     periods |= {title: 1 for title in log.counters & periods.keys() if (intervals[title][inside] == 1).any()}
     counters = [title for title in periods if title in log.counters and periods[title] in strides]
     is_sure = bool(counters) or "next_observations" in log.fields

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.datasets.clocks import clock_values
-from mbpo_tf.datasets.dataset import ENDINGS, Log, Origin, Where
-from mbpo_tf.datasets.fields import FLAGS, OPTIONAL, check_length, fault_in, faulty_rows, leaving_out, listed, shaped
-from mbpo_tf.datasets.titles import CLUES, END_MARKS, Titles, part_of
+from mbpo_tf.datasets.fields import ENDINGS, FLAGS, OPTIONAL, check_length, fault_in, faulty_rows, listed, shaped
+from mbpo_tf.datasets.log import Log, Origin, Where
+from mbpo_tf.datasets.readers.clocks import clock_values
+from mbpo_tf.datasets.readers.titles import CLUES, END_MARKS, Titles, part_of
 
 # What a row that holds only an observation may leave empty.
 _UNSET_IN_BARE_ROWS = ("actions", "rewards", "costs", "discounts", *ENDINGS)
@@ -32,10 +32,10 @@ def gather(
     keys = {name: titles[0] + f"..{titles[-1]}" * (len(titles) > 1) for name, titles in found.items()}
     used = {title for titles in found.values() for title in titles}
     origin.unused = [title for title in offered if title not in used]
-    if origin.unused and not origin.is_mapped:
+    if origin.unused and not origin.mapped:
         hint = " If one holds the next observations, name it next_obs." * ("next_observations" not in found)
         origin.notes.append(f"These were not used: {listed(origin.unused)}.{hint}")
-    origin.is_continuous = origin.is_mapped and not found.keys() & {*END_MARKS, "timeouts"} - {"episode"}
+    origin.is_continuous = bool(origin.mapped) and not found.keys() & {*END_MARKS, "timeouts"} - {"episode"}
 
     log = Log({}, origin, keys, where=where)
     parts = _read_parts(found, read, origin)
@@ -58,9 +58,8 @@ def gather(
 
 def _read_parts(found: Titles, read: Callable[[str, str], np.ndarray], origin: Origin) -> Parts:
     parts: Parts = {}
-    origin.integer_actions = []
     for name in [name for name in found if name not in CLUES]:
-        with leaving_out(name, origin):
+        with origin.leaving_out(name):
             own = {}
             for title in found[name]:
                 own[title] = shaped(name, title, stored := read(name, title))
@@ -74,9 +73,10 @@ def _read_parts(found: Titles, read: Callable[[str, str], np.ndarray], origin: O
 def _name_columns(origin: Origin, parts: Parts) -> None:
     for name in ("observations", "actions"):
         widths = {title: part.shape[1] for title, part in parts[name].items()}
-        if origin.is_mapped or all(map(part_of, widths)):
+        has_keys = name not in origin.mapped and all(map(part_of, widths))
+        if origin.mapped or has_keys:
             origin.columns[name] = [
-                (title if origin.is_mapped else part_of(title)) + f"[{index}]" * (width > 1)
+                (part_of(title) if has_keys else title) + f"[{index}]" * (width > 1)
                 for title, width in widths.items()
                 for index in range(width)
             ]
@@ -92,7 +92,7 @@ def _name_columns(origin: Origin, parts: Parts) -> None:
 def _check_values(log: Log, parts: Parts, cell: Cell | None) -> None:
     """A simulator's log is refused for what is no number. A plant's has bad readings."""
     unset = [np.isnan(part) for name in ("actions", "rewards") for part in parts.get(name, {}).values()]
-    may_be_bare = not log.origin.is_mapped and "rewards" in parts and len(set(map(len, unset))) == 1
+    may_be_bare = not log.origin.mapped and "rewards" in parts and len(set(map(len, unset))) == 1
     bare = np.asarray(np.column_stack(unset).all(axis=1) if may_be_bare else [], bool)
     if bare.any():
         log.marks["bare"] = bare
@@ -107,7 +107,7 @@ def _check_values(log: Log, parts: Parts, cell: Cell | None) -> None:
         if cell:
             text = "" if (written := cell(title, int(rows[0]))) is None else str(written).strip()
             fault = f"{title} is {repr(text[:40]) if text else 'empty'} in {place}"
-        if name in FLAGS or not log.origin.is_mapped:
+        if name in FLAGS or not log.origin.mapped:
             wanted = "true, false, 1 or 0" if name in FLAGS else "a number that is finite in float32"
             raise InputError(f"{fault}. Write {wanted} there, or remove the episode.")
         if len(rows) == len(part):
@@ -132,7 +132,7 @@ def _mark_bad_readings(log: Log) -> None:
 
 def _check_shapes(log: Log) -> None:
     for name in [name for name in log.fields if name != "observations"]:
-        with leaving_out(name, log.origin):
+        with log.origin.leaving_out(name):
             values, partner = log.fields.pop(name), _PARTNERS.get(name)
             check_length(log.key(name), len(values), log.key("observations"), len(log.fields["observations"]))
             if partner and values.shape[1] != (wanted := log.fields[partner].shape[1]):
@@ -178,69 +178,10 @@ def _add_clue(log: Log, name: str, title: str, stored: np.ndarray) -> None:
             log.counters.add(title)
         return
     if name == "episode":
-        log.episode_labels = stored
+        log.marks["label"] = stored
     distinct, labels = np.unique(stored.astype(str) if stored.dtype.hasobject else stored, return_inverse=True)
-    if not log.origin.is_mapped and (blank := np.isin(distinct.astype(str), ("", "nan"))[labels]).any():
+    if not log.origin.mapped and (blank := np.isin(distinct.astype(str), ("", "nan"))[labels]).any():
         raise InputError(f"{title} is empty in {log.place(blank.argmax())}. Fill it in on every row.")
     # Numbered in the order of their first rows, together with any other label of this kind.
-    _, firsts, labels = np.unique(log.marks.get(name, 0) * len(labels) + labels, True, True)
+    _, firsts, labels = np.unique(log.mark(name) * len(labels) + labels, True, True)
     log.marks[name] = firsts.argsort().argsort()[labels]
-
-
-def drop_unfilled(log: Log, environments: int = 1, filled: int | None = None) -> Log:
-    """A buffer that was saved before it was full ends in steps that are zero throughout, as padded episodes do."""
-    steps = len(log) // environments
-    empty = np.arange(steps)
-    stored = [*log.clocks.values(), *(log.fields[name] for name in log.fields.keys() - OPTIONAL)]
-    for values in sorted(stored, key=np.size):
-        empty = empty[~values.reshape(steps, -1)[empty].any(axis=1)]
-    tail = int((empty == np.arange(steps - len(empty), steps)).sum())
-    if len(empty) and _rests_at_zero(log.fields["observations"].reshape(steps, environments, -1), empty):
-        empty, tail = empty[:0], tail * (tail >= 10)
-    filled = steps - tail if filled is None else filled
-    if 0 < filled < steps:
-        log.take(np.arange(filled * environments))
-        log.origin.notes.append(f"Its last {steps - filled:,} of {steps:,} rows were never filled, and were left out.")
-    # A lone one may be a real step from the origin.
-    empty = empty[(empty < filled) & (np.isin(empty + 1, empty) | np.isin(empty - 1, empty))]
-    if environments == 1 and len(empty):
-        log.marks["piece"] = np.cumsum(np.isin(np.arange(len(log)), empty))
-        log.drop(empty, "are zero throughout")
-    return log
-
-
-def _rests_at_zero(obs: np.ndarray, empty: np.ndarray) -> bool:
-    """Whether the states are numbered, and some step that is not empty starts in state 0."""
-    return not (obs % 1).any() and not np.delete(obs, empty, axis=0).any(axis=2).all()
-
-
-def join(logs: list[Log], names: list[str]) -> Log:
-    """One log of several files, each of which is a recording of its own."""
-    first, starts = logs[0], np.cumsum([0, *map(len, logs)])
-    if faulty := [f"In {name}, {log.bad_readings}" for name, log in zip(names, logs, strict=True) if log.bad_readings]:
-        for log in logs:
-            log.fields.setdefault("spoilt", np.zeros(len(log), bool))
-    shapes = [{key: values.shape[1:] for key, values in (log.fields | log.clocks).items()} for log in logs]
-    for name, shape, log in zip(names, shapes, logs, strict=True):
-        if shape != shapes[0] or log.origin.columns != first.origin.columns:
-            raise InputError(
-                f"{name} has other keys or sizes than {names[0]}. Keep only logs of one task in the folder."
-            )
-
-    def where(row: int) -> str:
-        number = int(np.searchsorted(starts, row, "right")) - 1
-        return f"{logs[number].place(row - starts[number])} of {names[number]}"
-
-    whole = Log({}, first.origin, first.keys, counters=first.counters, where=where, bad_readings=". ".join(faulty[:3]))
-    whole.fields = {name: np.concatenate([log.fields.pop(name) for log in logs]) for name in list(first.fields)}
-    whole.clocks = {title: np.concatenate([log.clocks[title] for log in logs]) for title in first.clocks}
-    sizes = np.diff(starts)
-    for name in {"stream", *(name for log in logs for name in log.marks)} - {"row"}:
-        whole.marks[name] = np.concatenate(
-            [log.marks.get(name, np.zeros(size, bool)) for log, size in zip(logs, sizes, strict=True)]
-        )
-    streams = whole.marks["stream"] + np.repeat(starts[:-1], sizes)
-    whole.marks["stream"] = np.unique(streams, return_inverse=True)[1]
-    whole.origin.layout += f" in {len(logs):,} files"
-    whole.origin.notes = [note for log in logs for note in log.origin.notes]
-    return whole

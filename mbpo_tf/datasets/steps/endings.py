@@ -1,23 +1,17 @@
-"""From any log to a dataset: the order of its rows, where episodes end and why, and what follows each row."""
+"""Where a log's episodes end, and whether on a terminal or a time-out."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-import static_fns
-from mbpo_tf.config.dataset_section import Ending, RowMeaning
+from mbpo_tf.config.dataset_section import Ending
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.datasets.alignment import align
-from mbpo_tf.datasets.dataset import Dataset, Log, as_records
-from mbpo_tf.datasets.fields import FLAGS, OPTIONAL, say_option
-from mbpo_tf.datasets.motion import Surprise, distances, gaps
-from mbpo_tf.datasets.ordering import TRUST_ROWS, check_direction, put_in_order
-from mbpo_tf.datasets.stretches import find_stretches
+from mbpo_tf.datasets.fields import say_option
+from mbpo_tf.datasets.log import Log
+from mbpo_tf.datasets.steps.motion import Surprise, distances, gaps
+from mbpo_tf.datasets.steps.ordering import TRUST_ROWS
+from mbpo_tf.envs.rules import Rule, built_in_termination
 from mbpo_tf.envs.task import Task
-
-_BLOCK_ROWS = 4096
-_NOTHING_FOLLOWS = "No row is followed by another of its episode. Store next observations, or longer episodes."
 
 
 class EndRules(NamedTuple):
@@ -25,15 +19,12 @@ class EndRules(NamedTuple):
 
     chosen: Ending | None = None
     time_limit: int | None = None
-    termination: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray] | None = None
+    termination: Rule | None = None
     can_terminate: bool = True
 
 
 def end_rules(log: Log, task: Task | None, chosen: Ending | None) -> EndRules:
-    try:
-        rule = static_fns.termination_fn(task.env) if task else None
-    except static_fns.UnknownTaskError:
-        rule = None
+    rule = built_in_termination(task)
     if log.origin.is_continuous and not (rule and "episode" in log.marks):
         return EndRules(chosen or "timeout")
     if not (task and rule):
@@ -44,87 +35,37 @@ def end_rules(log: Log, task: Task | None, chosen: Ending | None) -> EndRules:
     return EndRules(chosen, task.time_limit, rule, can_terminate)
 
 
-def arrange(log: Log, meaning: RowMeaning, time_limit: int | None) -> None:
-    """Every layout passes through here. Afterwards each row is a step, and the next row follows it or is cut off."""
-    log.is_trusted = meaning == "steps"
-    if log.is_trusted:
-        log.clocks.clear()
-        log.marks.pop("recording", None)
-    put_in_order(log)
-    find_stretches(log)
-    align(log, meaning, time_limit)
-    fields, flagged = log.fields, log.flagged()
-    final = log.marks.get("final", np.zeros(len(log), bool))
-    inside = ~flagged & ~(final & np.roll(flagged, 1))
-    for cause, rows in log.splits.items():
-        if (rows := rows & inside).any():
-            log.note(np.flatnonzero(rows), "splits were made inside episodes", f"where {cause}")
-    if not (log.is_trusted or log.clocks or "next_observations" in fields):
-        check_direction(log, np.flatnonzero((inside & ~fields["cuts"])[:-1]))
-    if (blind := log.marks.get("blind")) is not None:
-        leads_on = ~(flagged | fields["cuts"]) | np.roll(final, -1)
-        fields["spoilt"] = fields["spoilt"] | blind | (np.append(blind[1:], False) & leads_on)
-    if not final.any():
-        return
-    if "next_observations" not in fields:
-        is_lost = (log.marks.get("lost", 0) > 0) | log.changes("piece") | log.changes("stream")
-        fields["next_is_real"] = np.where(flagged, np.roll(final, -1) & ~is_lost, ~fields["cuts"])
-        fields["next_is_real"][-1] = False
-        fields["next_observations"] = np.roll(fields["observations"], -1, axis=0)
-    fields["cuts"] = fields["cuts"] | np.roll(final, -1)
-    if final.all():
-        raise InputError(_NOTHING_FOLLOWS)
-    log.take(np.flatnonzero(~final))
+def find_ends(log: Log, rules: EndRules) -> tuple[np.ndarray, np.ndarray]:
+    """The last rows of episodes, and those of them that are terminal."""
+    fields, limit, marked = log.fields, rules.time_limit, log.flagged()
+    ends = marked.copy()
+    stores_next = "next_observations" in fields and not ("final" in log.marks and "next_is_real" in fields)
+    if stores_next and "timeouts" not in fields:
+        ends |= gaps(fields["observations"], fields["next_observations"]) & ~fields["cuts"]
+    elif not (log.origin.is_continuous or fields.keys() & {"timeouts", "ends", "dones"}):
+        ends |= _unmarked_time_outs(log, marked, limit)
+    terminals = fields["terminals"] if "terminals" in fields else _tell_terminals(log, marked, ends, rules)
+    if limit and ("timeouts" not in fields or not ends[-1]):
+        # First-row flags and episode numbers cannot mark the end of a recording's last episode.
+        ends |= np.append(fields["cuts"][:-1], True) & (ages_of(log, ends, limit)[0] == limit - 1)
+    return ends, terminals
 
 
-def assemble(log: Log, rules: EndRules) -> Dataset:
-    """Takes over an arranged log's arrays and changes them in place, so that a large file is not held twice."""
-    fields = log.fields
-    ends, terminals = _find_ends(log, rules)
-    stops = ends | fields["cuts"]
-    last_rows = np.append(np.flatnonzero(stops[:-1]), len(log) - 1)
-    lengths = np.diff(last_rows, prepend=-1)
-    log.origin.unfinished = np.flatnonzero(~ends[last_rows]).tolist()
-    if "step" in log.marks or "lost" in log.marks:
-        log.origin.partial = np.flatnonzero(_ages(log, ends, rules.time_limit)[0][last_rows] >= lengths).tolist()
-    fields.setdefault("rewards", np.full(len(log), np.nan, np.float32))
-    totals = {
-        total: np.add.reduceat(fields[name], last_rows + 1 - lengths, dtype=np.float64)
-        for total, name in (("episode_returns", "rewards"), ("episode_costs", "costs"))
-        if name in fields
-    }
-    for name in FLAGS:
-        fields.pop(name, None)
-    log.marks.clear()
-    fields |= {"terminals": terminals, "timeouts": stops & ~terminals}
-    if "next_observations" not in fields:
-        fields["next_observations"] = np.roll(fields["observations"], -1, axis=0)
-        fields["next_is_real"] = np.append(~stops[:-1], False)
-    is_real = fields.setdefault("next_is_real", np.ones_like(ends))
-    if (spoilt := fields.pop("spoilt", np.zeros_like(ends))).any():
-        dropped = np.count_nonzero(spoilt & (is_real | terminals))
-        log.origin.notes.append(f"{log.bad_readings}. Bad readings cost {dropped:,} transitions, which were dropped.")
-    last_steps = _set_last_steps_aside(fields, ends, stops, spoilt) if spoilt.any() or not is_real.all() else None
-    return Dataset(**fields, **totals, episode_lengths=lengths, last_steps=last_steps)
-
-
-def _ages(log: Log, ends: np.ndarray, time_limit: int | None) -> tuple[np.ndarray, np.ndarray]:
+def ages_of(log: Log, ends: np.ndarray, time_limit: int | None) -> tuple[np.ndarray, np.ndarray]:
     """How many steps of its episode came before each row, lost ones too; and whether there may have been more."""
-    steps, limit = log.marks.get("step"), time_limit or np.inf
+    steps, limit, same_stream = log.marks.get("step"), time_limit or np.inf, ~log.changes("stream")
     if steps is not None:
-        onward = np.diff(steps)[(ends & ~log.changes("stream"))[:-1]] > 0
-        if onward.sum() <= len(onward) / 2 and (
-            steps.max() <= limit or (np.diff(steps)[~log.changes("stream")[:-1]] < 0).any()
-        ):
+        onward = np.diff(steps)[(ends & same_stream)[:-1]] > 0
+        if onward.sum() <= len(onward) / 2 and (steps.max() <= limit or (np.diff(steps)[same_stream[:-1]] < 0).any()):
             # The count starts again with each episode, from 0 or from 1.
             from_one = steps.min() == 1 and steps.max() != limit - 1
             return steps - from_one, np.zeros_like(ends)
-    lost = np.zeros(len(log)) + log.marks.get("lost", 0)
-    goes_on = ~ends & (~log.fields["cuts"] | ((lost > 0) & (lost < limit) & ~log.changes("stream")))
+    lost = log.mark("lost").astype(float)
+    goes_on = ~ends & (~log.fields["cuts"] | ((lost > 0) & (lost < limit) & same_stream))
     rows = np.arange(len(log))
     first = np.maximum.accumulate(rows * np.append(True, ~goes_on[:-1]))
     places = rows + np.append(0, np.cumsum(lost * goes_on)[:-1])
-    is_known = np.append(False, (ends & ~log.changes("stream"))[:-1])
+    is_known = np.append(False, (ends & same_stream)[:-1])
     if steps is None:
         # A hole in time after an end may hide first steps, unless every reset takes its time.
         paused = is_known & np.roll(log.fields["cuts"], 1)
@@ -137,36 +78,17 @@ def _ages(log: Log, ends: np.ndarray, time_limit: int | None) -> tuple[np.ndarra
     return places - places[first] + np.where(is_known, missed, 0)[first], ~is_known[first]
 
 
-def _find_ends(log: Log, rules: EndRules) -> tuple[np.ndarray, np.ndarray]:
-    """The last rows of episodes, and those of them that are terminal."""
-    fields, limit, marked = log.fields, rules.time_limit, log.flagged()
-    ends = marked.copy()
-    if (
-        "timeouts" not in fields
-        and "next_observations" in fields
-        and ("final" not in log.marks or "next_is_real" not in fields)
-    ):
-        ends |= gaps(fields["observations"], fields["next_observations"]) & ~fields["cuts"]
-    elif not (log.origin.is_continuous or fields.keys() & {"timeouts", "ends", "dones"}):
-        ends |= _unmarked_time_outs(log, marked, limit)
-    terminals = fields["terminals"] if "terminals" in fields else _tell_terminals(log, marked, ends, rules)
-    if limit and ("timeouts" not in fields or not ends[-1]):
-        # First-row flags and episode numbers cannot mark the end of a recording's last episode.
-        ends |= np.append(fields["cuts"][:-1], True) & (_ages(log, ends, limit)[0] == limit - 1)
-    return ends, terminals
-
-
 def _unmarked_time_outs(log: Log, marked: np.ndarray, limit: int | None) -> np.ndarray:
     lacking, steps = "It stores neither time-outs nor next observations", log.marks.get("step")
     if steps is not None and (restarts := np.diff(steps, append=np.inf) < 0).any():
         return restarts & (steps == steps.max()) & (limit is None)
     if limit:
         log.origin.notes.append(f"{lacking}, so episodes were ended at the task's time limit of {limit:,} steps.")
-        ends = _ages(log, marked, limit)[0] % limit == limit - 1
+        ends = ages_of(log, marked, limit)[0] % limit == limit - 1
         if not log.is_trusted:
             _check_resets_follow(log, np.flatnonzero((ends & ~marked & ~log.fields["cuts"])[:-1]), marked, limit)
         return ends
-    ages, is_first = _ages(log, marked, None)[0].astype(int) + 1, np.cumsum(marked) == 0
+    ages, is_first = ages_of(log, marked, None)[0].astype(int) + 1, np.cumsum(marked) == 0
     if found := _period_of_resets(log, ages, is_first, ~(marked | log.fields["cuts"])):
         period, phase = found
         log.origin.notes.append(f"{lacking}. Episodes were ended every {period:,} steps, where they leap to a reset.")
@@ -250,9 +172,9 @@ def _tell_terminals(log: Log, marked: np.ndarray, ends: np.ndarray, rules: EndRu
 
 def _reached_limit(log: Log, marked: np.ndarray, ends: np.ndarray, limit: int, is_loose: bool) -> np.ndarray:
     """bool [N]: an episode that ends here has run out of time, although the log may lack some of its rows."""
-    ages, may_be_older = _ages(log, marked, limit)
+    ages, may_be_older = ages_of(log, marked, limit)
     if ages.max() >= limit and (ends & ~marked).any():  # then the file leaves time-outs unmarked, and gaps show them
-        ages, may_be_older = _ages(log, ends, limit)
+        ages, may_be_older = ages_of(log, ends, limit)
     reached, obs = ages >= limit - 1, log.fields["observations"]
     if is_loose:
         return reached
@@ -262,7 +184,7 @@ def _reached_limit(log: Log, marked: np.ndarray, ends: np.ndarray, limit: int, i
 
     # The same goes for an episode of unknown age that ends near the limit, in a log that is known to lose rows.
     has_holes = (log.fields["cuts"] & ~ends).any()
-    reached |= may_be_older & (ages >= 0.8 * limit - 1) & (has_holes or np.any(log.marks.get("lost", 0)))
+    reached |= may_be_older & (ages >= 0.8 * limit - 1) & (has_holes or log.mark("lost").any())
     early = early[~reached[early]]
     # Where first steps may be missing, the age of the likest row of another episode tells how many.
     episodes = np.append(0, np.cumsum(ends[:-1] | (np.diff(ages) <= 0)))
@@ -286,34 +208,3 @@ def _reached_limit(log: Log, marked: np.ndarray, ends: np.ndarray, limit: int, i
             older_by = ages[others[distances(obs, obs[others], obs[first]).argmin()]] - ages[first]
             reached[last] |= older_by > enough * min(limit - 1 - ages[last], ages[others].max() - ages[first]) > 0
     return reached
-
-
-def _set_last_steps_aside(
-    fields: dict[str, np.ndarray], ends: np.ndarray, stops: np.ndarray, spoilt: np.ndarray
-) -> np.ndarray | None:
-    """Of the rows with no next observation, a terminal one needs none and stays. Returns those that timed out."""
-    obs, lacking = fields["observations"], ~fields["next_is_real"]
-    keep = (fields["terminals"] | ~lacking) & ~spoilt
-    if not keep.any():
-        raise InputError(_NOTHING_FOLLOWS)
-    fields["next_observations"][lacking] = obs[lacking]
-    leads_to_dropped = np.append(~keep[1:], False) & ~stops
-    fields["timeouts"] = fields["timeouts"] & ~lacking | leads_to_dropped & np.roll(stops | spoilt, -1)
-
-    rows = np.flatnonzero(leads_to_dropped & keep & np.roll(ends & ~spoilt, -1)) + 1
-    names = ("observations", "actions", "rewards", "costs", *OPTIONAL)
-    parts = {name: fields[name][rows] for name in names if name in fields}
-    parts["after"] = rows - 1 - np.searchsorted(np.flatnonzero(~keep), rows)
-    for name, values in fields.items():
-        fields[name] = _compacted(values, keep)
-    return as_records(parts) if len(rows) else None
-
-
-def _compacted(values: np.ndarray, keep: np.ndarray) -> np.ndarray:
-    """`values[keep]`, in place."""
-    count = 0
-    for start in range(0, len(values), _BLOCK_ROWS):
-        block = values[start : start + _BLOCK_ROWS][keep[start : start + _BLOCK_ROWS]]
-        values[count : count + len(block)] = block
-        count += len(block)
-    return values[:count]

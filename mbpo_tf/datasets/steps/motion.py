@@ -1,11 +1,9 @@
 """How far observations move between rows, which tells a reset from a step where a file does not."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from mbpo_tf.datasets.dataset import Log
 from mbpo_tf.datasets.linear import can_fit, surprise
+from mbpo_tf.datasets.log import Log
 
 _SAMPLE = 5000
 
@@ -64,14 +62,10 @@ class Surprise(Motion):
     """Distances from the expected next row. They show a reset even where random steps move as far as it does."""
 
     def __init__(self, log: Log) -> None:
-        self._measure: Callable[[np.ndarray], np.ndarray] = super().of_rows
         super().__init__(log)
         steps, actions = self.sample[~(log.flagged() | log.fields["cuts"])[self.sample]], log.fields["actions"]
         if "next_observations" not in log.fields and can_fit(self._obs, actions, steps):
             # In a short log, a few resets would widen what counts as usual.
             rough = surprise(self._obs, actions, steps)(steps)
-            self._measure = surprise(self._obs, actions, steps[rough.argsort()[:-10]])
+            self.of_rows = surprise(self._obs, actions, steps[rough.argsort()[:-10]])  # type: ignore[assignment]
             self.usual = float(np.median(self.of_rows(steps)))
-
-    def of_rows(self, rows: np.ndarray) -> np.ndarray:
-        return self._measure(rows)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.datasets.dataset import Where
+from mbpo_tf.datasets.log import Where
 
 _WORDS = dict.fromkeys(("true", "t", "yes", "y", "on", "open", "wahr", "vrai", "verdadero", "vero"), 1.0)
 _WORDS |= dict.fromkeys(("false", "f", "no", "n", "off", "closed", "falsch", "faux", "falso"), 0.0)

@@ -3,13 +3,14 @@
 import numpy as np
 
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.datasets.clocks import LATE, period_of
-from mbpo_tf.datasets.dataset import Log
 from mbpo_tf.datasets.fields import OPTIONAL, say_option
 from mbpo_tf.datasets.linear import action_effect, can_fit
-from mbpo_tf.datasets.motion import Motion, gaps
+from mbpo_tf.datasets.log import Log
+from mbpo_tf.datasets.steps.motion import Motion, gaps
 
 TRUST_ROWS = f"If each row does follow the one above it, {say_option('rows', 'steps')}."
+# Halfway to a missed tick, which leaves the most room for jitter.
+LATE = 1.5
 _MOST_ENVIRONMENTS = 256
 
 
@@ -68,15 +69,24 @@ def _part_episodes(log: Log) -> None:
     order = labels.argsort(kind="stable")
     take_turns = 2 * len(lasts) > len(log) and flagged.any() and np.diff(labels[order])[flagged[order][:-1]].all()
     if not (log.clocks or "next_observations" in log.fields or take_turns):
-        stored_row = log.marks["row"][row + 1] if "row" in log.marks else row + 1
-        label = "" if log.episode_labels is None else f" {log.episode_labels[stored_row]}"
         raise InputError(
-            f"The episode{label} goes on in {log.place(row + 1)}, after rows of another. "
+            f"The episode {log.marks['label'][row + 1]} goes on in {log.place(row + 1)}, after rows of another. "
             "Add a step column, or sort the rows by episode, then by step."
         )
     log.take(order)
-    log.marks["piece"] = log.marks.get("piece", 0) * (labels.max() + 1) + labels[order]
+    log.marks["piece"] = log.mark("piece") * (labels.max() + 1) + labels[order]
     log.origin.notes.append("The rows of its episodes were mixed, and were put one episode after another.")
+
+
+def period_of(intervals: np.ndarray) -> float:
+    """The usual interval between two rows, despite jitter and many lost rows. NaN if the clock stands still."""
+    intervals = abs(intervals[abs(intervals) > 0])
+    if not len(intervals):
+        return np.nan
+    period = np.quantile(intervals, 0.2, method="lower")
+    for _ in range(8):
+        period = np.quantile(intervals[intervals < LATE * period], 0.5, method="lower")
+    return float(period)
 
 
 def _intervals(log: Log) -> np.ndarray:
@@ -121,7 +131,7 @@ def _runs_backwards(log: Log) -> bool:
     flagged, apart = log.flagged(), log.changes("episode") & ~log.changes("stream")
     if flagged[apart].any() or (not apart.any() and flagged[-1]) or len(log) < 3:
         return False
-    labels = log.episode_labels if apart.any() else None
+    labels = log.marks["label"] if apart.any() else None
     counts_down = labels is not None and labels.dtype.kind in "iuf" and (labels[1:] <= labels[:-1]).all()
     # Episodes are flagged on their first rows. With late flags they are too, but not the topmost.
     if (counts_down or flagged[0]) and apart.any() and np.roll(flagged, -1)[apart].all():
@@ -157,7 +167,7 @@ def _resets_precede(log: Log, rows: np.ndarray) -> bool:
 def _drop_repeats(log: Log) -> None:
     """A row that was written twice. Without a clock, a system at rest looks the same, but it also repeats actions."""
     rows = np.arange(len(log) - 1, dtype=np.int32)
-    for values in (*log.clocks.values(), *(log.marks[name] for name in ("stream", "episode") if name in log.marks)):
+    for values in (*log.clocks.values(), log.mark("stream"), log.mark("episode")):
         rows = rows[values[rows] == values[rows + 1]]
     if not log.counters & log.clocks.keys():
         actions = log.fields["actions"]
@@ -166,9 +176,8 @@ def _drop_repeats(log: Log) -> None:
         rows = rows[~log.flagged()[rows]]
     alike = len(rows)
     for name in log.fields.keys() - OPTIONAL:
-        rows = rows[
-            (log.fields[name][rows] == log.fields[name][rows + 1]).all(axis=tuple(range(1, log.fields[name].ndim)))
-        ]
+        values = log.fields[name].reshape(len(log), -1)
+        rows = rows[(values[rows] == values[rows + 1]).all(axis=1)]
     if log.clocks or (len(rows) == alike < len(log) / 2 and "next_observations" not in log.fields):
         log.drop(rows + 1, "repeat the row before them")
 
@@ -192,4 +201,4 @@ def _turn_backward_runs(log: Log) -> None:
         order[first : last + 1] = order[first : last + 1][::-1].copy()
     log.note(np.array(runs)[:, 0], "stretches run newest first", "and were put in order")
     log.take(order)
-    log.marks["piece"] = log.marks.get("piece", 0) * len(log) + np.cumsum(starts[:-1])
+    log.marks["piece"] = log.mark("piece") * len(log) + np.cumsum(starts[:-1])

@@ -21,11 +21,12 @@ import pyarrow.parquet
 from mbpo_tf.config.dataset_section import Columns
 from mbpo_tf.config.yaml_text import decode_text
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.datasets.cells import decimal_mark, is_text, matches, read_clue, read_column
-from mbpo_tf.datasets.dataset import Log, Origin, Where
 from mbpo_tf.datasets.fields import check_size
-from mbpo_tf.datasets.gathering import drop_unfilled, gather
-from mbpo_tf.datasets.titles import CLUES, Titles, count_known, titles_of_fields
+from mbpo_tf.datasets.log import Log, Origin, Where
+from mbpo_tf.datasets.readers.buffers import drop_unfilled
+from mbpo_tf.datasets.readers.cells import decimal_mark, is_text, matches, read_clue, read_column
+from mbpo_tf.datasets.readers.gathering import gather
+from mbpo_tf.datasets.readers.titles import CLUES, Titles, count_known, titles_of_fields
 
 MAX_TITLE_LINES = 50
 _BLOCK_BYTES = 2**22  # also the longest that a row may be
@@ -46,7 +47,7 @@ def read_parquet(path: Path, columns: Columns) -> Log:
         table = file.read(list(used))
     if not len(table):
         raise InputError("It has no rows. Give a log with one row per step.")
-    origin = Origin("Parquet", is_mapped=bool(columns.given))
+    origin = Origin("Parquet", mapped=set(columns.given))
     return drop_unfilled(_gather(table, found, titles, origin, ".", "row {}".format))
 
 
@@ -73,7 +74,7 @@ def read_csv(path: Path, columns: Columns) -> Log:
     steps = _rows_of_steps(table, found, line)
     if len(wrong := np.intersect1d(steps, list(misfits))):
         raise InputError(f"The row in {line(wrong[0])} {misfits[wrong[0]]}. Correct or remove it.")
-    origin = Origin("TSV" if delimiter == "\t" else "CSV", is_mapped=bool(columns.given), is_text=True)
+    origin = Origin("TSV" if delimiter == "\t" else "CSV", mapped=set(columns.given), is_text=True)
     kept = table[steps[0] : steps[-1] + 1] if np.ptp(steps) < len(steps) else table.take(steps)  # a slice is no copy
     log = _gather(kept, found, titles, origin, "," if delimiter == ";" else ".", lambda row: line(steps[row]))
     log.marks["recording"] = steps - np.arange(len(steps))
@@ -89,7 +90,7 @@ def _unpacked(path: Path) -> bytes:
             return archive.open(names[0])
 
     openers: dict[bytes, Callable[[Path], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zX": lzma.open}
-    openers |= {b"PK": unzip, b"\x28\xb5\x2f\xfd": lambda path: pa.input_stream(path, compression="zstd")}
+    openers |= {b"PK\x03\x04": unzip, b"\x28\xb5\x2f\xfd": lambda path: pa.input_stream(path, compression="zstd")}
     check_size(1.5 * path.stat().st_size)
     raw = path.read_bytes()
     if not (opener := next((openers[magic] for magic in openers if raw.startswith(magic)), None)):

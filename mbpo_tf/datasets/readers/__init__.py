@@ -1,0 +1,1 @@
+"""From a source to a `Log`. `sources` picks the reader, and `gathering` checks what any reader found."""
