@@ -2,7 +2,6 @@
 
 import logging
 import math
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -40,13 +39,9 @@ class Evaluation:
 
 def _scores(learner: Learner, actor: Actor, episodes: int, starts: Starts, cancelled: Callable[[], bool]) -> Metrics:
     """Empty without a task, or if cancelled."""
-    config, task = learner.config, learner.plan.eval_task
-    rules: State = {
-        "max_steps": config.eval.max_steps,
-        "objective": learner.plan.rules.objective,
-        "cost": learner.plan.rules.cost,
-    }
-    return (task and evaluate(task, actor, episodes, cancelled, seed=config.seed, starts=starts, **rules)) or {}
+    config, task, rules = learner.config, learner.plan.eval_task, learner.plan.rules
+    terms: State = {"max_steps": config.eval.max_steps, "objective": rules.objective, "cost": rules.cost}
+    return (task and evaluate(task, actor, episodes, cancelled, seed=config.seed, starts=starts, **terms)) or {}
 
 
 @dataclass
@@ -136,32 +131,29 @@ class BestPolicy:
             folder.best_policy.replace(folder.candidate_policy)  # release 2 stored it untested
         task, best = learner.plan.task_state(), learner.agent.actor()
         clock: State = {"env_steps": learner.env_steps, "offline_updates": learner.offline_updates}
-        candidate, _, chosen = (
-            read_policy(folder.candidate_policy) if folder.candidate_policy.exists() else (best, 0, {})
-        )
+        candidate = read_policy(folder.candidate_policy) if folder.candidate_policy.exists() else None
+        chosen = candidate[2] if candidate else {}
         end = position_of(clock) if learner.is_stopped else config.length
         if _is_within_limit(learner, metrics.get("eval/cost_mean")) and score >= chosen.get("best_return", score):
             choice = {"best_return": score, "chosen_under_seed": config.seed}
             save_policy(folder.candidate_policy, best, task, clock | choice)
-        elif (
-            chosen and learner.position == end and not config.env.physical
-        ):  # a machine moves only as often as it was asked to
+        elif candidate and learner.position == end and not config.env.physical:  # a machine moves only when asked to
             steps_before = sum(each.steps for each in learner.plan.tasks)
-            earlier, last = (self._fresh_return(learner, actor) for actor in (candidate, best))
+            earlier, last = (self._fresh_scores(learner, actor) for actor in (candidate[0], best))
             metrics["all_env_steps"] += sum(each.steps for each in learner.plan.tasks) - steps_before
-            if earlier > last:
-                best, clock = candidate, chosen | {"fresh_return": earlier, "last_fresh_return": last}
+            if earlier and last and _merit(learner, earlier) > _merit(learner, last):
+                returns = {"fresh_return": earlier["return_mean"], "last_fresh_return": last["return_mean"]}
+                best, clock = candidate[0], chosen | returns
         save_policy(folder.best_policy, best, task, clock)
 
-    def _fresh_return(self, learner: Learner, actor: Actor) -> float:
-        """NaN after a stop. The other callbacks have had this epoch, so it must not be left for a resume to repeat."""
+    def _fresh_scores(self, learner: Learner, actor: Actor) -> Metrics:
+        """Empty after a stop. The other callbacks have had this epoch, so a resume must not have to repeat it."""
         episodes = FRESH_FACTOR * learner.config.eval.episodes
-        scores = _scores(learner, actor, episodes, Starts.FRESH, lambda: bool(self.stop.reason))
-        return (
-            scores.get("return_mean", math.nan)
-            if _is_within_limit(learner, scores.get("cost_mean"))
-            else -sys.float_info.max
-        )
+        return _scores(learner, actor, episodes, Starts.FRESH, lambda: bool(self.stop.reason))
+
+
+def _merit(learner: Learner, scores: Metrics) -> float:
+    return scores["return_mean"] if _is_within_limit(learner, scores.get("cost_mean")) else -math.inf
 
 
 def _is_within_limit(learner: Learner, cost: float | None) -> bool:

@@ -44,14 +44,7 @@ class Callback(Protocol):
         """The epoch has been evaluated, and is about to be saved. Numbers put into `metrics` are logged."""
 
 
-HOOKS = {
-    "on_start": ("learner",),
-    "on_step": ("learner", "transition"),
-    "on_episode_end": ("learner", "episode"),
-    "on_progress": ("learner", "phase"),
-    "on_model_fit": ("learner", "metrics"),
-    "on_epoch_end": ("learner", "metrics"),
-}
+HOOKS = {name: inspect.getfullargspec(hook).args[1:] for name, hook in vars(Callback).items() if name.startswith("on_")}
 
 
 def named_callbacks(configs: Iterable[PartConfig]) -> list[Any]:
@@ -92,9 +85,9 @@ class CallbackList:
                 self._named[name if seen[name] == 1 else f"{name}_{seen[name]}"] = callback
             else:
                 self._functions.append(callback)
-        objects = self._named.values()
         self._methods = {
-            hook: [getattr(each, hook) for each in objects if parts.has_method(each, hook)] for hook in HOOKS
+            hook: [getattr(each, hook) for each in self._named.values() if parts.has_method(each, hook)]
+            for hook in HOOKS
         }
 
     def call(self, hook: str, *arguments: Any) -> None:

@@ -1,5 +1,6 @@
 """`mbpo collect`."""
 
+import shlex
 from pathlib import Path
 
 from mbpo_tf.callbacks.stopping import StopRequest
@@ -31,4 +32,4 @@ def main(
         raise InputError("--explore learns a policy of its own. Drop it, or --policy.")
     out, explorer = out.expanduser(), Explorer if explore else None
     collect_dataset(None if policy == "random" else policy, env, steps, seed, out, trust, StopRequest, explorer)
-    say(f"Wrote {steps:,} steps to {out}. See them with: mbpo dataset-info {out}")
+    say(f"Wrote {steps:,} steps to {out}. See them with: mbpo dataset-info {shlex.quote(str(out))}")

@@ -25,7 +25,6 @@ from mbpo_tf.wiring.plan import Plan
 
 # Off a terminal, where there is no bar, a long fit gets a line this often.
 FIT_LINE_SECONDS = 5
-_PHASE_NAMES = {"model_fit": "model fit"}
 _EVALUATED = {"eval/model_return_mean": "predicted", "eval/task_return_mean": "task's own", "eval/cost_mean": "cost"}
 _HOLDOUT_NAMES = {"holdout/action_mse": "held-out action mse", "holdout/td_error": "TD error"}
 
@@ -104,7 +103,7 @@ class Display:
         # The warm-up and the first compilations say nothing about the pace to come.
         if phase == "updates" and not self._marks:
             self._marks.append((position, time.monotonic()))
-        name = _PHASE_NAMES.get(phase, phase)
+        name = phase.replace("_", " ")
         self._bar.update(self._task, completed=position, description=name, score=self._score, eta=self._eta(position))
         self._say_if_fitting(phase)
         self._say_if_compiling(learner)
@@ -155,23 +154,20 @@ class Display:
 
     def finished(self, result: Result) -> None:
         self.close()
-        run = shlex.quote(str(result.path))
         if (folder := RunFolder(result.path)).estimate.exists():
             self._say_verdict(result, folder)
-        if self._has_task:
-            if total := result.metrics[-1].get("all_env_steps"):
-                say(f"The environment took {total:,} steps in all, counting every instance.")
-            command = RunFolder(result.path).command("mbpo", "eval")
-            say(f"Finished with return {self._score}. Try the policy with: {command}")
-            best = RunFolder(result.path).best_policy
-            if best.exists() and "fresh_return" in (chosen := read_policy(best)[2]):
-                earlier, last = readable(chosen["fresh_return"]), readable(chosen["last_fresh_return"])
-                say(
-                    f"The policy of {describe_position(self._config, position_of(chosen))} beat the last one on fresh "
-                    f"episodes, {earlier} against {last}: {best}"
-                )
-        else:
-            say(f"Finished. Take the policy away with: mbpo export {run}")
+        if not self._has_task:
+            return say(f"Finished. Take the policy away with: mbpo export {shlex.quote(str(result.path))}")
+        if total := result.metrics[-1].get("all_env_steps"):
+            say(f"The environment took {total:,} steps in all, counting every instance.")
+        say(f"Finished with return {self._score}. Try the policy with: {folder.command('mbpo', 'eval')}")
+        if folder.best_policy.exists() and "fresh_return" in (chosen := read_policy(folder.best_policy)[2]):
+            earlier, last = chosen["fresh_return"], chosen["last_fresh_return"]
+            how = "beat the last one" if earlier > last else "earns no more than the last one, but kept to the limit"
+            say(
+                f"The policy of {describe_position(self._config, position_of(chosen))} {how} on fresh episodes, "
+                f"{readable(earlier)} against {readable(last)}: {folder.best_policy}"
+            )
 
     def _say_verdict(self, result: Result, folder: RunFolder) -> None:
         update = (found := read_verdict(folder.estimate)).update
@@ -187,12 +183,9 @@ class Display:
                 self._bar.stop()
 
     def _progress(self, position: int) -> str:
-        offline = self._config.offline_updates
-        return (
-            f"update {position:,}/{offline:,}"
-            if position <= offline
-            else f"step {position - offline:,}/{self._config.steps:,}"
-        )
+        if position <= (offline := self._config.offline_updates):
+            return f"update {position:,}/{offline:,}"
+        return f"step {position - offline:,}/{self._config.steps:,}"
 
     def _eta(self, position: int) -> str:
         if not self._marks or position <= self._marks[0][0]:

@@ -14,16 +14,11 @@ from rich.text import Text
 
 from mbpo_tf.cli.output import clock, latest_return, say
 from mbpo_tf.runs.folder import RunFolder
-from mbpo_tf.runs.metrics import position_of
 from mbpo_tf.study.runs import Run, read_run
 
 
 def summary(runs: Sequence[Run]) -> str:
     return ", ".join(f"{count} {status}" for status, count in Counter(run.status for run in runs).most_common())
-
-
-def _steps_done(run: Run) -> int:
-    return position_of(run.epochs[-1]) if run.epochs else 0
 
 
 def table(runs: Sequence[Run]) -> list[str]:
@@ -34,7 +29,7 @@ def table(runs: Sequence[Run]) -> list[str]:
     lines = [f"{'run':{width}}  {'status':10} {'steps':>15} {'return':>9} {'time':>9}"]
     for name, run in zip(names, runs, strict=True):
         last = run.epochs[-1] if run.epochs else {}
-        steps = f"{_steps_done(run):,}/{run.config.length:,}" if run.config else "-"
+        steps = f"{run.last_position:,}/{run.config.length:,}" if run.config else "-"
         elapsed = clock(last.get("times/total", 0))
         line = f"{name:{width}}  {run.status:10} {steps:>15} {latest_return(run.epochs):>9} {elapsed:>9}"
         lines.append(f"{line}  {run.message}" if run.status in ("failed", "unreadable") else line)
@@ -55,7 +50,7 @@ def follow(paths: Sequence[Path], ticks: Iterator[None], heading: str) -> list[R
                 runs = [run if a == b else read_run(run.path) for run, a, b in zip(runs, stamps, latest, strict=True)]
                 stamps, before, lines = latest, set(lines), table(runs)
                 if live.is_started:
-                    live.update(_fitted(runs, lines, live.console.height), refresh=True)
+                    live.update(_running_first(runs), refresh=True)
                 elif news := [line for line in lines if line not in before]:
                     say("\n".join(news))
     runs = list(map(read_run, paths))
@@ -69,10 +64,8 @@ def _stamp(run: Run) -> Any:
     return folder.record.exists() and folder.record.stat().st_mtime_ns, run.status == "running" and folder.is_locked()
 
 
-def _fitted(runs: Sequence[Run], lines: Sequence[str], height: int) -> Text:
-    """If the terminal is too short for all, the running ones matter most."""
-    by_interest = sorted(range(len(runs)), key=lambda index: runs[index].status != "running")
-    shown = [lines[index + 1] for index in sorted(by_interest[: max(height - 4, 1)])]
-    done, total = sum(map(_steps_done, runs)), sum(run.config.length for run in runs if run.config)
-    footer = f"{summary(runs)}; {done:,} of {total:,} steps or offline updates ({done / max(total, 1):.0%})"
-    return Text("\n".join([lines[0], *shown, footer]), no_wrap=True)
+def _running_first(runs: Sequence[Run]) -> Text:
+    """rich leaves out what a short terminal has no room for."""
+    done, total = sum(run.last_position for run in runs), sum(run.config.length for run in runs if run.config)
+    progress = f"{summary(runs)}; {done:,} of {total:,} steps or offline updates ({done / max(total, 1):.0%})"
+    return Text("\n".join([progress, *table(sorted(runs, key=lambda run: run.status != "running"))]), no_wrap=True)

@@ -3,14 +3,12 @@
 from typer import Argument
 
 from mbpo_tf.cli.output import say
-from mbpo_tf.core.errors import InputError
 
 
 def main(folder: str = Argument(metavar="DIR", help="a run, or a study's folder")) -> None:
     """Show the state of every run in a folder."""
     from mbpo_tf.cli.run_table import summary, table
-    from mbpo_tf.study.runs import find_runs, read_run
+    from mbpo_tf.study.runs import read_run, runs_in
 
-    if not (runs := [read_run(path) for path in find_runs(folder)]):
-        raise InputError(f"There are no runs in {folder}. Give the --out folder of a run or a sweep.")
+    runs = [read_run(path) for path in runs_in(folder)]
     say("\n".join([*table(runs), summary(runs)]))

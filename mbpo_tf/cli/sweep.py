@@ -1,5 +1,6 @@
 """`mbpo sweep`."""
 
+import shlex
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Literal
@@ -70,7 +71,7 @@ def main(
     folder = Path(out or "runs/study").expanduser()
     trials = sweep.plan_trials(points, folder, where)
     if dry_run:
-        return say("\n".join(f"{each.action:7}{each.path}  {describe(each.point.settings.items())}" for each in trials))
+        return say("\n".join(f"{each.action:7}{each.path}  {describe(each.point.settings)}" for each in trials))
 
     skipped = sum(trial.action == "skip" for trial in trials)
     heading = f"{len(trials)} runs in {folder}: {skipped} finished already, {len(trials) - skipped} to train"
@@ -78,7 +79,7 @@ def main(
         runs = follow([trial.path for trial in trials], ticks, heading)
 
     if all(run.status == "finished" for run in runs):
-        return say(f"{summary(runs)}. Next: mbpo report {folder}")
+        return say(f"{summary(runs)}. Next: mbpo report {shlex.quote(str(folder))}")
     if stop.reason:
         raise Interrupted(f"Stopped by {stop.reason}: {summary(runs)}. The same command goes on.", folder)
     raise TrainingError(f"{summary(runs)}. Each run's train.log says more; the same command tries again.")

@@ -24,7 +24,7 @@ MAX_POINTS = 1000
 # Each config key's values. A key with one value is a plain setting.
 Axes = dict[str, list[Any]]
 # Each lists keys whose values advance together. All other keys are crossed.
-Ties = list[list[str]]
+Ties = Sequence[list[str]]
 
 
 class Point(NamedTuple):
@@ -92,18 +92,12 @@ def read_study(name_or_path: str) -> tuple[Axes, Ties]:
         )
     if not any(study.values()):
         logger.warning(f"{path} holds no config keys, so it changes nothing.")
-    axes = {key: [value] for key, value in merged(study.get("base", {})).items()} | {
-        name: values
-        for key, listed in merged(study.get("grid", {})).items()
-        for name, values in _axis(key, _values(path, key, listed)).items()
-    }
+    axes = {key: [value] for key, value in merged(study.get("base", {})).items()}
+    for key, values in merged(study.get("grid", {})).items():
+        if not isinstance(values, list) or not values:
+            raise InputError(f"In {path}, {key} under `grid:` is not a list of values. Write it as [a, b].")
+        axes |= _axis(key, values)
     return axes, ties
-
-
-def _values(path: Path, key: str, listed: Any) -> list[Any]:
-    if not isinstance(listed, list) or not listed:
-        raise InputError(f"In {path}, {key} under `grid:` is not a list of values. Write it as [a, b].")
-    return listed
 
 
 def _tied_groups(axes: Axes, ties: Ties) -> list[list[str]]:
@@ -130,11 +124,9 @@ def _axis_key(name: str, axes: Axes) -> str:
     return key
 
 
-def grid_points(
-    axes: Axes, config_file: str | None, trust: Iterable[str] = (), ties: Ties | None = None
-) -> list[Point]:
+def grid_points(axes: Axes, config_file: str | None, trust: Iterable[str] = (), ties: Ties = ()) -> list[Point]:
     """Every combination, with seeds changing slowest, so that a study cut short has seen every setting."""
-    groups = sorted(_tied_groups(axes, ties or []), key=lambda keys: "seed" not in keys)
+    groups = sorted(_tied_groups(axes, ties), key=lambda keys: "seed" not in keys)
     count = math.prod(len(axes[keys[0]]) for keys in groups)
     if count > MAX_POINTS:
         raise InputError(f"The grid has {count:,} points, over the limit of {MAX_POINTS:,}. Split it into sweeps.")
@@ -149,19 +141,15 @@ def grid_points(
             raise at_point(settings, error) from None
         if points.setdefault(point.config.model_dump_json(), point) is not point:
             raise InputError(
-                f"The point {describe(settings.items())} is in the grid twice. "
+                f"The point {describe(settings)} is in the grid twice. "
                 "Remove the repeat; a value that is a list needs its brackets, as in agent.hidden=[64,64]."
             )
     return list(points.values())
 
 
-def describe(settings: Iterable[tuple[str, Any]]) -> str:
-    return " ".join(f"{key}={str(value).replace(' ', '')}" for key, value in settings)
+def describe(settings: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={str(value).replace(' ', '')}" for key, value in settings.items())
 
 
 def at_point(settings: Mapping[str, Any], error: InputError) -> InputError:
-    return (
-        InputError(f"At {describe(settings.items())}: {error}")
-        if settings and not isinstance(error, Untrusted)
-        else error
-    )
+    return error if isinstance(error, Untrusted) or not settings else InputError(f"At {describe(settings)}: {error}")

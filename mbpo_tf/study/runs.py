@@ -34,6 +34,10 @@ class Run:
         return position_of(self.record)
 
     @property
+    def last_position(self) -> int:
+        return position_of(self.epochs[-1]) if self.epochs else 0
+
+    @property
     def dataset_return(self) -> float | None:
         facts = self.record.get("dataset")
         value = facts.get("mean_return") if isinstance(facts, dict) else None
@@ -53,6 +57,12 @@ def find_runs(root: str | os.PathLike[str]) -> list[Path]:
             found.append(Path(folder))
         children[:] = [] if is_run or real in seen else sorted(children)
         seen.add(real)
+    return found
+
+
+def runs_in(root: str | os.PathLike[str]) -> list[Path]:
+    if not (found := find_runs(root)):
+        raise InputError(f"There are no runs in {root}. Give the --out folder of mbpo-train or mbpo sweep.")
     return found
 
 

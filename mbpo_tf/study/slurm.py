@@ -28,10 +28,10 @@ logger = logging.getLogger(__name__)
 MOST_TIMEOUTS = 100
 GRACE_SECONDS = 300
 FORGET_SECONDS = 600
-# The states that end a job for good, by whether its run is to blame. In any other, such as SUSPENDED, it lives on.
+# The states that end a job for good, by whether its run is to blame. In any other, such as SUSPENDED, it lives on,
+# though submitit's `done` says otherwise. FINISHED and INTERRUPTED are its local executor's.
 _LOST = ("NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "TIMEOUT")
-_ENDED = ("COMPLETED", "FAILED", "CANCELLED", "OUT_OF_MEMORY", "DEADLINE", *_LOST)
-_ENDED_LOCALLY = ("FINISHED", "INTERRUPTED")
+_ENDED = ("COMPLETED", "FAILED", "CANCELLED", "OUT_OF_MEMORY", "DEADLINE", "FINISHED", "INTERRUPTED", *_LOST)
 # Slurm refuses some of these beside our own request, and would add others to it.
 _REPLACED_BY = {
     "name": {"job_name"},
@@ -141,9 +141,7 @@ class Slurm:
         for needs_gpu in (True, False):
             if array := [job for job in jobs if (job.device == "gpu") == needs_gpu]:
                 paths, executor = [job.path for job in array], self._executor(self._folder, array)
-                queued.update(
-                    zip(executor.map_array(TrainingJob(), paths, [Path.cwd()] * len(array)), array, strict=True)
-                )
+                queued |= zip(executor.map_array(TrainingJob(), paths, [Path.cwd()] * len(array)), array, strict=True)
         return queued
 
     def run(self, jobs: Sequence[Job], is_hung_up: Callable[[], bool]) -> Launch:
@@ -165,7 +163,7 @@ class Slurm:
                     forgot_at = time.monotonic()
                 for each in list(queued):
                     state = each.state.partition(" ")[0]
-                    if state in _ENDED + _ENDED_LOCALLY or each.paths.result_pickle.exists():
+                    if state in _ENDED or each.paths.result_pickle.exists():
                         job = queued.pop(each)
                         lost += [job] * self._is_lost(job, state, losses)
                 room = max((self._workers or len(jobs)) - len(queued), 0)

@@ -100,22 +100,16 @@ class Placement(NamedTuple):
 def plan_trials(points: Sequence[Point], out: Path, where: Placement) -> list[Trial]:
     """Check everything, and write nothing."""
     where.check({point.config.device for point in points})
-    needs = _check_points(points, runs_here=where.launcher == "local")
-    return [trial._replace(memory=need) for trial, need in zip(assign_folders(points, out), needs, strict=True)]
-
-
-def _check_points(points: Sequence[Point], runs_here: bool) -> list[float]:
-    """Make every check that a run makes before it starts. Returns the memory that each needs."""
     keys = [point.config.model_dump_json(exclude={"seed"}) for point in points]
-    needs: dict[str, float] = {}
+    memory: dict[str, float] = {}
     for key, point in zip(keys, points, strict=True):
         try:
-            if key not in needs:
-                with closing(make_plan(point.config, runs_here=runs_here)) as plan:
-                    needs[key] = plan.memory.total
+            if key not in memory:  # a plan makes every check that a run makes before it starts
+                with closing(make_plan(point.config, runs_here=where.launcher == "local")) as plan:
+                    memory[key] = plan.memory.total
         except InputError as error:
             raise at_point(point.settings, error) from None
-    return [needs[key] for key in keys]
+    return [trial._replace(memory=memory[key]) for trial, key in zip(assign_folders(points, out), keys, strict=True)]
 
 
 def assign_folders(points: Sequence[Point], out: Path) -> list[Trial]:

@@ -30,7 +30,7 @@ class Lottery(gym.Env):
     def step(self, action):
         Lottery.steps += 1
         reward = -2 * action[0] if self.is_usual and action[0] < 0 else action[0]
-        return np.zeros(1, np.float32), float(reward), False, True, {}
+        return np.zeros(1, np.float32), float(reward), False, True, {"cost": float(action[0] > 0.8)}
 
 
 gym.register("Lottery-v0", Lottery)
@@ -100,6 +100,14 @@ def test_an_earlier_policy_that_wins_on_fresh_episodes_is_the_best(capsys, monke
     assert action_of("best_policy.npz") == 0.7
     assert "step 5 beat the last one on fresh episodes, 0.7 against 0.2: run/best_policy" in closing_words(run, capsys)
     assert run.metrics[-1]["all_env_steps"] == Lottery.steps == 1 + 10 + 2 * 2 + 2 * 4  # with the trial step
+
+
+def test_a_last_policy_over_the_cost_limit_loses_and_its_true_return_is_given(capsys, monkeypatch):
+    # As under cost_limit=0.5, which itself would need a model.
+    monkeypatch.setattr("mbpo_tf.callbacks.evaluation._is_within_limit", lambda learner, cost: cost <= 0.5)
+    run = train([0.2, 0.9])
+    assert action_of("best_policy.npz") == 0.2
+    assert "but kept to the limit on fresh episodes, 0.2 against 0.9" in closing_words(run, capsys)
 
 
 def test_an_extended_run_takes_its_verdict_back_until_it_ends_again():

@@ -14,8 +14,7 @@ import pytest
 from fake_runs import write_run, write_utd_study
 from mbpo_tf.cli import main
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.study.report.canvas import Canvas, FigureOptions, report_look, setting_styles
-from mbpo_tf.study.report.curves import RETURN_FIGURES, draw_curves
+from mbpo_tf.study.report.canvas import Canvas, setting_looks
 from mbpo_tf.study.report.files import LISTING, replace_report
 from mbpo_tf.study.report.groups import read_study
 
@@ -42,8 +41,8 @@ def drawn(monkeypatch):
     """Figures are built but not rendered, which is most of a report's time: (panels, legend) of each."""
     figures = []
 
-    def render(canvas, *legends):
-        figures.append((canvas.panels, [text for legend in legends for text in legend]))
+    def render(canvas, legend):
+        figures.append((canvas.panels, list(legend)))
         return {"png": b""}
 
     monkeypatch.setattr(Canvas, "render", render)
@@ -65,8 +64,13 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_a_utd_study_gives_every_file_without_tensorflow_and_without_touching_the_runs(tmp_path):
-    runs, out = write_utd_study(tmp_path / "runs"), tmp_path / "new" / "report"
+@pytest.fixture(scope="module")
+def utd_study(tmp_path_factory):
+    return write_utd_study(tmp_path_factory.mktemp("runs"))
+
+
+def test_a_utd_study_gives_every_file_without_tensorflow_and_without_touching_the_runs(utd_study, tmp_path):
+    runs, out = utd_study, tmp_path / "new" / "report"
     before = contents(runs)
     imported = imports_of(runs, "--out", out)
     assert "matplotlib" in imported
@@ -98,32 +102,33 @@ def test_a_utd_study_gives_every_file_without_tensorflow_and_without_touching_th
     assert [(row["score"], row["low"]) for row in plotted] == [(row["mean"], row["mean_low"]) for row in summary]
 
 
-def test_a_two_factor_grid_takes_colour_from_utd_and_dashes_from_the_other(tmp_path):
-    styles = setting_styles(read_study([write_utd_study(tmp_path)]))
+def test_a_two_factor_grid_takes_colour_from_utd_and_dashes_from_the_other(utd_study):
+    looks = setting_looks(read_study([utd_study]))
     with_model, without = (
-        [styles[f"UTD {utd}, {model}"] for utd in (1, 5, 20)] for model in ("real ratio 0.05", "no model")
+        [looks[f"UTD {utd}, {model}"] for utd in (1, 5, 20)] for model in ("real ratio 0.05", "no model")
     )
-    assert [style.color for style in with_model] == [style.color for style in without]
-    assert len({style.color for style in without}) == 3
-    assert {style.dashes for style in with_model} == {"-"}
-    assert "-" not in {style.dashes for style in without}
+    assert [look["color"] for look in with_model] == [look["color"] for look in without]
+    assert len({look["color"] for look in without}) == 3
+    assert {look["linestyle"] for look in with_model} == {"-"}
+    assert "-" not in {look["linestyle"] for look in without}
 
 
-def test_an_unfinished_run_is_drawn_apart_from_the_mean(tmp_path, monkeypatch):
-    write_run(tmp_path / "0", 10, seed=0)
-    write_run(tmp_path / "1", 30, seed=1)
-    write_run(tmp_path / "2", 900, seed=2, status="stopped", until=7000)
-    drawn = {}
-    monkeypatch.setattr(Canvas, "render", lambda canvas, *legends: drawn.update(locals()))
-    study = read_study([tmp_path])
-    with report_look():
-        plot = draw_curves(RETURN_FIGURES[0], study, setting_styles(study), FigureOptions())
-    lines = [(line.get_linestyle(), list(line.get_ydata())) for line in drawn["canvas"].panels[0].lines]
+def test_an_unfinished_run_is_drawn_apart_from_the_mean(report, drawn):
+    write_run("0", 10, seed=0)
+    write_run("1", 30, seed=1)
+    write_run("2", 900, seed=2, status="stopped", until=7000)
+    assert report(".")[0] == 0
+    (panel,), legend = drawn[0]
+    lines = [(line.get_linestyle(), list(line.get_ydata())) for line in panel.lines]
     assert lines[:3] == [("-", [20] * 5), (":", [900] * 2), ("-", [1769])]
-    assert list(drawn["legends"][1]) == ["unfinished run, not averaged", "MBPO, published (v2 task), ± std"]
-    assert list(drawn["legends"][0]) == ["MBPO (paper preset, 2 seeds)"]
-    assert "Lines are means over the finished seeds. A line of fewer than 3 seeds has no band." in plot.caption
-    assert "Janner" in plot.caption
+    assert legend == [
+        "MBPO (paper preset, 2 seeds)",
+        "unfinished run, not averaged",
+        "MBPO, published (v2 task), ± std",
+    ]
+    caption = re.search("<figcaption>(.*)", Path("report/index.html").read_text(encoding="utf-8"))[1]
+    assert "Lines are means over the finished seeds. A line of fewer than 3 seeds has no band." in caption
+    assert "Janner" in caption
 
 
 def test_one_unfinished_run_has_the_figures_that_it_has_data_for(report, drawn):
@@ -179,7 +184,10 @@ def test_the_area_and_the_steps_to_a_threshold(report, drawn, unit):
         [6000, 9000, 6500, 1],
     ]
     assert [row["steps_to_threshold"] for row in csv_rows("report/runs.csv")] == ["", "9000.0", "8000.0", "6500.0"]
-    assert read_study(["."]).paces["HalfCheetah-v4"].threshold / unit == pytest.approx((0 + 4000 * 7 / 3) / 2)
+    page = Path("report/index.html").read_text(encoding="utf-8")
+    assert "between 6,000 and 9,000 steps" in page
+    assert "These settings differ in length" in page
+    assert read_study(["."]).tasks[0].pace.threshold / unit == pytest.approx((0 + 4000 * 7 / 3) / 2)
 
 
 def test_without_evaluation_the_training_episodes_are_plotted_and_never_scored(report, drawn):

@@ -7,7 +7,7 @@ from ship_seeds import ship
 
 from fake_runs import write_offline_run, write_run
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.study.report.canvas import Canvas
+from mbpo_tf.study.report.canvas import Canvas, FigureOptions
 from mbpo_tf.study.report.files import write_report
 from mbpo_tf.study.report.groups import read_study
 from mbpo_tf.study.report.tables import score_table, terminal_summary
@@ -18,14 +18,14 @@ def report(tmp_path, monkeypatch):
     """Reports on `tmp_path` without rendering: (study, page, the lines of each (x title, y title))."""
     lines = {}
 
-    def render(canvas, *legends):
+    def render(canvas, legend):
         for panel in canvas.panels:
             drawn = [(list(line.get_xdata()), list(line.get_ydata())) for line in panel.lines]
             lines[panel.get_xlabel(), panel.get_ylabel()] = drawn
         return {"png": b""}
 
     def call():
-        study = write_report([tmp_path], tmp_path / "out")
+        study = write_report([tmp_path], tmp_path / "out", None, FigureOptions(), {})
         return study, (tmp_path / "out" / "index.html").read_text(encoding="utf-8"), lines
 
     monkeypatch.setattr(Canvas, "render", render)
@@ -42,16 +42,16 @@ def report(tmp_path, monkeypatch):
     ],
 )
 def test_the_final_window_lies_in_the_last_phase(tmp_path, flags, window, score, text):
-    (group,) = read_study([write_offline_run(tmp_path / "run", lambda at: at, **flags)], window).groups
-    assert (group.scores, group.runs[0].notes) == ([score], [])
-    assert score_table([group]).rows[0][4] == text
+    (task,) = read_study([write_offline_run(tmp_path / "run", lambda at: at, **flags)], window).tasks
+    assert (task.groups[0].scores, list(task.runs[0].notes())) == ([score], [])
+    assert next(score_table(task))["Final window"] == text
 
 
 @pytest.mark.parametrize(("steps", "end"), [(0, "update 4,000"), (2000, "step 2,000")])
 def test_a_log_that_ends_during_the_offline_updates_is_incomplete(tmp_path, steps, end):
     (run,) = read_study([write_offline_run(tmp_path / "run", steps=steps, until=3000)]).runs
     assert run.score is None
-    assert run.notes == [f"Its log ends at update 3,000, not {end}, so it counts as unfinished."]
+    assert list(run.notes()) == [f"Its log ends at update 3,000, not {end}, so it counts as unfinished."]
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_each_dataset_is_a_task_of_its_own(tmp_path):
         write_offline_run(tmp_path / str(index), dataset=path, seed=index, data_return=index // 4)
     write_run(tmp_path / "online", algo="sac", preset="fast")
     study = read_study([tmp_path])
-    assert {task: [(group.label, group.seeds) for group in groups] for task, groups in study.tasks.items()} == {
+    assert {task.name: [(group.label, group.seeds) for group in task.groups] for task in study.tasks} == {
         "HalfCheetah-v4": [("SAC, paper preset", 1)],
         "HalfCheetah-v4 on a/data.h5 of mean return 0": [("CQL, fast preset", 2)],
         "HalfCheetah-v4 on a/data.h5 of mean return 1": [("CQL, fast preset", 1)],
@@ -128,7 +128,7 @@ def test_runs_without_a_task_show_held_out_metrics_and_no_fault(tmp_path, report
         write_offline_run(tmp_path / algo, env=None, algo=algo)
     study, page, lines = report()
     assert [len(drawn) for (x, _), drawn in lines.items() if x == "Offline updates"] == [2, 1, 1, 1]
-    assert [run.notes for run in study.runs] == [[], []]
+    assert [list(run.notes()) for run in study.runs] == [[], []]
     summary = terminal_summary(study).splitlines()
     assert (summary[0], summary[-1]) == ("replay.h5 (no task)", "Finished runs with no task to score them on: 2.")
     assert summary[2].split() == ["BC", "1", "0.25", "none", "none", "none", "last", "400", "of", "4,000", "updates"]

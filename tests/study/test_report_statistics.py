@@ -7,7 +7,7 @@ from mbpo_tf.study.report.statistics import Estimate, compare, mean, mean_band
 
 def test_the_interval_of_three_seeds_reaches_beyond_their_range():
     # The standard error is 1 / √3, and Student's t with 2 degrees of freedom has its 97.5% point at 4.303.
-    assert mean([1, 2, 3]).interval == pytest.approx((2 - 2.484, 2 + 2.484), abs=1e-3)
+    assert mean([1, 2, 3]) == pytest.approx((2, 2 - 2.484, 2 + 2.484), abs=1e-3)
 
 
 @pytest.mark.parametrize(("seeds", "trimmed_share"), [(3, 0), (10, 0), (10, 0.25)])
@@ -24,9 +24,9 @@ def test_interquartile_mean(scores, expected):
 
 
 def test_two_seeds_have_no_interval_and_equal_seeds_a_point():
-    assert mean([1, 3]) == Estimate(2, None)
+    assert mean([1, 3]) == Estimate(2, None, None)
     assert mean_band(np.ones((2, 4))) is None
-    assert mean([1000] * 3) == Estimate(1000, (1000, 1000))
+    assert mean([1000] * 3) == Estimate(1000, 1000, 1000)
 
 
 def test_a_band_has_an_interval_per_step():

@@ -14,7 +14,7 @@ from mbpo_tf.callbacks.recording import shared_traits
 from mbpo_tf.config.loading import config_text, load_config
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.envs.task import Task
-from mbpo_tf.study.report.files import score_arrays
+from mbpo_tf.study.report.exports import score_arrays
 from mbpo_tf.study.report.groups import read_study
 from mbpo_tf.study.report.scores import aligned
 from mbpo_tf.study.report.shipped import published_curves, read_shipped, verdict
@@ -25,7 +25,7 @@ from mbpo_tf.study.report.tables import census, findings, probability_table, sco
 def labels(tmp_path, *runs):
     for index, flags in enumerate(runs):
         write_run(tmp_path / str(index), **flags)
-    return {task: [group.label for group in groups] for task, groups in read_study([tmp_path]).tasks.items()}
+    return {task.name: [group.label for group in task.groups] for task in read_study([tmp_path]).tasks}
 
 
 @pytest.mark.parametrize(
@@ -165,12 +165,12 @@ def test_only_whole_finished_runs_count_and_each_seed_once(tmp_path):
     (group,) = study.groups
     assert group.scores == [10, 20]
     assert aligned(group.counted, "env_steps", "eval/return_mean").y.tolist() == [[10] * 5, [20] * 5]
-    assert score_table([group]).rows[0][1:3] == ["2", "15.0 [too few seeds]"]
+    assert list(next(score_table(study.tasks[0])).values())[1:3] == ["2", "15.0 [too few seeds]"]
     assert census(study) == (
         "Runs with a score: 2 of 8. Left out: 1 stopped, 1 repeating a seed, 1 failed, 1 with an incomplete log, "
         "1 not evaluated, 1 unreadable."
     )
-    notes = {run.path.name: " ".join(run.notes) for run in group.runs}
+    notes = {run.path.name: " ".join(run.notes()) for run in group.runs}
     assert notes["b"] == notes["d"] == ""
     assert "repeats seed 0" in notes["c-repeat"]
     assert notes["e-failed"] == "The loss is NaN."
@@ -182,32 +182,30 @@ def test_a_gap_in_one_seed_is_noted_and_never_changes_the_seeds_of_a_mean(tmp_pa
     write_run(tmp_path / "1", 3, seed=1)
     (group,) = read_study([tmp_path], window=3000).groups
     assert group.scores == [1, 3]
-    assert "Only 2 of the 3 epochs" in group.runs[0].notes[0]
+    assert "Only 2 of the 3 epochs" in next(group.runs[0].notes())
     assert aligned(group.counted, "env_steps", "eval/return_mean").x.tolist() == [6000, 7000, 8000, 10_000]
 
 
-def test_the_probability_table_reads_row_beats_column(tmp_path):
-    for utd, scores in {1: (1, 2, 3), 5: (4, 5, 6)}.items():
-        for seed, score in enumerate(scores):
-            write_run(tmp_path / f"{utd}-{seed}", score, utd=utd, seed=seed)
-    assert probability_table(read_study([tmp_path]).groups).rows == [
-        ["UTD 1", "", "0.00 (too few seeds)"],
-        ["UTD 5", "1.00 (too few seeds)", ""],
-    ]
+def test_the_probability_table_reads_row_beats_column_and_a_fourth_seed_can_show_a_difference(tmp_path):
+    def write_seeds(*seeds):
+        for seed in seeds:
+            for utd in (1, 5):
+                write_run(tmp_path / f"{utd}-{seed}", 100 * utd + seed, utd=utd, seed=seed)
+        (task,) = read_study([tmp_path]).tasks
+        return task, [list(row.values()) for row in probability_table(task, most=2)]
 
-
-def test_a_fourth_seed_can_show_a_difference(tmp_path):
-    for seed in range(4):
-        for utd in (1, 5):
-            write_run(tmp_path / f"{utd}-{seed}", 100 * utd + seed, utd=utd, seed=seed)
-        groups = read_study([tmp_path]).groups
-        assert findings(groups).startswith("Beyond chance: UTD 5 beats UTD 1." if seed == 3 else "There are too few")
-    assert probability_table(groups).rows == [["UTD 1", "", "0.00 (worse)"], ["UTD 5", "1.00 (better)", ""]]
+    task, rows = write_seeds(0, 1, 2)
+    assert findings(task).startswith("There are too few")
+    assert rows == [["UTD 1", "", "0.00 (too few seeds)"], ["UTD 5", "1.00 (too few seeds)", ""]]
+    task, rows = write_seeds(3)
+    assert findings(task) == "Beyond chance: UTD 5 beats UTD 1."
+    assert rows == [["UTD 1", "", "0.00 (worse)"], ["UTD 5", "1.00 (better)", ""]]
+    assert list(probability_table(task, most=1)) == [{"Row beats column": "UTD 5", "UTD 5": ""}]
 
 
 def test_phases_add_up_to_the_total_time(tmp_path):
     write_run(tmp_path / "run", utd=2, algo="sac")
-    seconds = phase_seconds(read_study([tmp_path]).runs)
+    _, seconds = phase_seconds(*read_study([tmp_path]).groups)
     assert seconds == {"collect": 10, "updates": 50, "evaluation": 5, "checkpoint": 2.5}
 
 
@@ -234,16 +232,16 @@ def test_published_curves_are_interpolated_but_never_extended():
 
 def test_the_packaged_seeds_give_a_range(tmp_path):
     (run,) = read_study([write_run(tmp_path / "run", 10, env="InvertedPendulum-v4", steps=6000)]).runs
-    assert verdict(run, read_shipped()).startswith("Below the range of")
+    assert verdict(run).startswith("Below the range of")
 
 
-@pytest.fixture
-def shipped_file(tmp_path):
-    path = tmp_path / "shipped.json"
-    path.write_text("[]")
+@pytest.fixture(scope="module")
+def shipped_file(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ours")
+    (path := folder / "shipped.json").write_text("[]")
     for seed in range(3):
-        write_run(tmp_path / "ours" / str(seed), lambda step, seed=seed: step / 10 + seed + 0.04, seed=seed)
-    ship([tmp_path / "ours"], path=path)
+        write_run(folder / str(seed), lambda step, seed=seed: step / 10 + seed + 0.04, seed=seed)
+    ship([folder], path=path)
     return path
 
 
@@ -268,6 +266,7 @@ def test_a_run_against_the_shipped_seeds(tmp_path, shipped_file, flags, expected
 
 
 def test_shipping_takes_all_runs_or_none_unless_told_to_replace(tmp_path, shipped_file):
+    shipped_file = shutil.copy(shipped_file, tmp_path / "shipped.json")
     before = shipped_file.read_bytes()
     good = write_run(tmp_path / "good", seed=3)
     other = write_run(tmp_path / "other", seed=4, utd=1)

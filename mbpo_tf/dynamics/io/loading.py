@@ -51,16 +51,14 @@ class Pretrained:
     ) -> None:
         self.path = find_model(source)
         self._trust = with_named(trust, {"env.id": env})
-        if env is not None and is_imported(self.path):  # an import depends on the action bounds
-            task = _task_of(env)
-            self.saved = with_maker(read_any_model(self.path, task.spaces, **choices), self.path, (), maker)
-        else:
-            self.saved = with_maker(read_any_model(self.path, **choices), self.path, self._trust, maker)
-            own_env = self.saved.task and self.saved.task["env"]
-            if env is None or (own_env and env == own_env["id"]):  # its own task, with the kwargs that it had
-                self.spaces = Spaces.from_state(self.saved.task["spaces"]) if self.saved.task else self._unit_spaces()
-                return
-            task = _task_of(env)
+        task = _task_of(env) if env is not None and is_imported(self.path) else None  # for its action bounds
+        saved = read_any_model(self.path, task.spaces if task else None, **choices)
+        self.saved = with_maker(saved, self.path, self._trust, maker)
+        own_env = self.saved.task and self.saved.task["env"]
+        if env is None or (own_env and env == own_env["id"]):  # its own task, with the kwargs that it had
+            self.spaces = Spaces.from_state(self.saved.task["spaces"]) if self.saved.task else self._unit_spaces()
+            return
+        task = task or _task_of(env)
         if self.saved.shape.frame_dim == task.positions_and_velocities:
             task.spaces = replace(task.spaces, obs_dim=self.saved.shape.frame_dim)
         repeat = Spaces.from_state(self.saved.task["spaces"]).action_repeat if self.saved.task else 1

@@ -1,4 +1,4 @@
-"""What all figures share: the look, each setting's style, a grid of panels, and legends and notes below it."""
+"""What all figures share: the look, that of each setting, and a grid of panels with a legend below it."""
 
 import io
 import math
@@ -10,16 +10,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from matplotlib import colormaps, style
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from mbpo_tf.study.report.groups import Group, Study
 from mbpo_tf.study.report.settings import UTD, identity
 
-FORMATS = ("png", "pdf")
+# Arguments for matplotlib's `plot`.
+Look = dict[str, Any]
+
 # Okabe and Ito's colour-blind-safe palette, without its yellow, which vanishes on white.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
 # Dots are kept for unfinished runs. Four dashes and seven markers cycle into 28 different pairs.
@@ -44,6 +46,7 @@ _LOOK = {
     "legend.frameon": False,
     "legend.handlelength": 3.4,
     "legend.columnspacing": 1.2,
+    "legend.borderaxespad": 0.1,
 }
 
 
@@ -65,44 +68,34 @@ class FigureOptions:
         return self.labels.get(usual, usual)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plot:
     name: str
     title: str
-    caption: str
-    files: dict[str, bytes]
-    """By format."""
-    points: list[dict[str, Any]]
+    remarks: list[str] = field(default_factory=list)
+    """The sentences of its caption, which may repeat."""
+    legend: dict[str, Any] = field(default_factory=dict)
+    points: list[dict[str, Any]] = field(default_factory=list)
     """The plotted numbers, as the rows of a table."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    """By format."""
 
 
-@dataclass(frozen=True)
-class Style:
-    color: str
-    dashes: Any
-    marker: str
-
-    def line(self, color: str | None = None) -> dict[str, Any]:
-        """Arguments for `plot`."""
-        color = color or self.color
-        face = color if self.dashes == "-" else "white"
-        return {"color": color, "linestyle": self.dashes, "marker": self.marker, "markerfacecolor": face}
-
-
-def setting_styles(study: Study) -> dict[str, Style]:
+def setting_looks(study: Study) -> dict[str, Look]:
     """By label, ordered by colour. One factor of a study takes the colour, and the others the dashes and marker."""
     colored = [UTD] if UTD in study.keys else study.keys[:1]
     others = [key for key in study.keys if key not in colored]
     levels = {group.label: [identity(group.settings, keys) for keys in (colored, others)] for group in study.groups}
     shades, variants = (sorted({pair[index] for pair in levels.values()}) for index in (0, 1))
     colors = distinct_colors(len(shades))
-    styles = {}
+    looks = {}
     for name, (shade, variant) in sorted(levels.items(), key=lambda item: item[1]):
         row, column = variants.index(variant), shades.index(shade)
         # With a single factor the marker is free to repeat the colour, for print in grey.
         marker = _MARKERS[(row if others else column) % len(_MARKERS)]
-        styles[name] = Style(colors[column], _DASHES[row % len(_DASHES)], marker)
-    return styles
+        dashes, fill = _DASHES[row % len(_DASHES)], "white" if row % len(_DASHES) else "auto"
+        looks[name] = {"color": colors[column], "linestyle": dashes, "marker": marker, "markerfacecolor": fill}
+    return looks
 
 
 def distinct_colors(count: int) -> list[str]:
@@ -141,41 +134,25 @@ class Canvas:
         columns = min(columns, panels)
         rows = math.ceil(panels / columns)
         width, height = panel_size or ((5.5, 3.3) if panels == 1 else (3.5, 2.8))
-        self._figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
+        self._figure = Figure(figsize=(width * columns, height * rows))
         FigureCanvasAgg(self._figure)
         self.panels: list[Axes] = [self._figure.add_subplot(rows, columns, index + 1) for index in range(panels)]
 
-    def render(self, *legends: Mapping[str, Artist], credits: Iterable[str] = ()) -> dict[str, bytes]:
-        """Legends hang below the panels and enlarge the picture, so that no number of them squeezes the data."""
+    def render(self, legend: Mapping[str, Any] | None = None, credits: Iterable[str] = ()) -> dict[str, bytes]:
+        """The legend hangs below the panels and enlarges the picture, so that it never squeezes the data."""
         figure = self._figure
-        # Laid out once, rather than again for every file.
-        if engine := figure.get_layout_engine():
-            engine.execute(figure)
-        figure.set_layout_engine(None)
-        top = 0.0
-        for handles in filter(None, legends):
-            top = self._bottom(self._hang_legend(handles, top))
+        ConstrainedLayoutEngine().execute(figure)  # once, rather than again for every file
+        if legend:
+            labels = [wrapped(label, 56) for label in legend]
+            longest = max(len(line) for label in labels for line in label.splitlines())
+            rows = math.ceil(len(labels) / max(1, figure.get_figwidth() // (0.55 + 0.055 * longest)))
+            columns = math.ceil(len(labels) / rows)  # no emptier than they need be
+            figure.legend(legend.values(), labels, ncols=columns, loc="upper center", bbox_to_anchor=(0.5, 0))
         if text := "\n".join(textwrap.fill(credit, int(figure.get_figwidth() * 19)) for credit in credits):
-            figure.text(0.01, top - 0.01, text, fontsize=7, color="#555555", va="top")
+            bottom = figure.get_tightbbox().y0 / figure.get_figheight()
+            figure.text(0.01, bottom - 0.01, text, fontsize=7, color="#555555", va="top")
 
-        box = figure.get_tightbbox().padded(0.06)
-        files = {}
-        for kind in FORMATS:
-            file = io.BytesIO()
-            undated = {"CreationDate": None} if kind == "pdf" else None
-            figure.savefig(file, format=kind, bbox_inches=box, metadata=undated)
-            files[kind] = file.getvalue()
-        return files
-
-    def _hang_legend(self, handles: Mapping[str, Artist], top: float) -> Artist:
-        labels = [wrapped(label, 56) for label in handles]
-        longest = max(len(line) for label in labels for line in label.splitlines())
-        inches_per_column = 0.55 + 0.055 * longest
-        columns = max(1, int(self._figure.get_figwidth() / inches_per_column))
-        columns = math.ceil(len(labels) / math.ceil(len(labels) / columns))  # no emptier than they need be
-        return self._figure.legend(
-            handles.values(), labels, ncols=columns, loc="upper center", bbox_to_anchor=(0.5, top), borderaxespad=0.1
-        )
-
-    def _bottom(self, artist: Artist) -> float:
-        return float(artist.get_window_extent().y0 / self._figure.bbox.height)
+        box, png, pdf = figure.get_tightbbox().padded(0.06), io.BytesIO(), io.BytesIO()
+        figure.savefig(png, format="png", bbox_inches=box)
+        figure.savefig(pdf, format="pdf", bbox_inches=box, metadata={"CreationDate": None})
+        return {"png": png.getvalue(), "pdf": pdf.getvalue()}

@@ -2,32 +2,29 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon
 from matplotlib.ticker import EngFormatter, NullFormatter
 
 from mbpo_tf.core.errors import InputError, did_you_mean
-from mbpo_tf.study.report.canvas import Canvas, FigureOptions, Plot, Style, legend_text, time_unit, wrapped
-from mbpo_tf.study.report.groups import Group, Study
+from mbpo_tf.study.report.canvas import Canvas, FigureOptions, Look, Plot, legend_text, time_unit, wrapped
+from mbpo_tf.study.report.groups import Group, Study, Task
 from mbpo_tf.study.report.scores import COST, HOLDOUT_METRICS, RETURN, TOTAL_COST, TRAINING_RETURN, aligned
 from mbpo_tf.study.report.shipped import published_curves
 from mbpo_tf.study.report.statistics import CONFIDENCE, MIN_SEEDS, mean_band
 
 MAX_BANDS = 12
-_UNFINISHED: dict[str, Any] = {"linestyle": ":", "linewidth": 1.2, "marker": "x", "markersize": 5}
-_DATASET: dict[str, Any] = {"color": "#555555", "linestyle": (0, (2, 2)), "linewidth": 1}
-_LIMIT: dict[str, Any] = {"color": "#222222", "linestyle": (0, (7, 3)), "linewidth": 1}
+_UNFINISHED: Look = {"linestyle": ":", "linewidth": 1.2, "marker": "x", "markersize": 5}
+_DATASET: Look = {"color": "#555555", "linestyle": (0, (2, 2)), "linewidth": 1}
+_LIMIT: Look = {"color": "#222222", "linestyle": (0, (7, 3)), "linewidth": 1}
 _PUBLISHED_MARKERS = {"MBPO": "D", "SAC": "v", "REDQ": "^", "CrossQ": "P"}
 
 
-@dataclass(frozen=True)
-class Axis:
+class Axis(NamedTuple):
     key: str
     title: str
     unit: float = 1
@@ -42,7 +39,7 @@ class CurveFigure(NamedTuple):
     xs: Sequence[Axis]
     """A task has panels for each of these along which it has data."""
     ys: Sequence[Axis]
-    about: str
+    about: str = ""
 
 
 _STEPS = Axis("env_steps", "Real steps")
@@ -114,150 +111,138 @@ def metric_figure(key: str, study: Study) -> CurveFigure:
         hint = did_you_mean(key, logged - {key}, otherwise="A run's metrics.jsonl has the names.")
         raise InputError(f"No run has logged a number for {key}. {hint}")
     name = "metric_" + re.sub(r"[^\w.-]", "_", key, flags=re.ASCII)
-    return CurveFigure(name, key, [_OFFLINE, _STEPS], [Axis(key, key)], "")
+    return CurveFigure(name, key, [_OFFLINE, _STEPS], [Axis(key, key)])
 
 
-def draw_curves(figure: CurveFigure, study: Study, styles: Mapping[str, Style], options: FigureOptions) -> Plot | None:
+def draw_curves(figure: CurveFigure, study: Study, looks: Mapping[str, Look], options: FigureOptions) -> Plot | None:
     xs = [_in_readable_units(x, study) for x in figure.xs]
-    rows = [
-        [(task, x, y) for y in figure.ys if _shows(groups, x, y)] for task, groups in study.tasks.items() for x in xs
-    ]
+    rows = [[(task, x, y) for y in figure.ys if _shows(task, x, y)] for task in study.tasks for x in xs]
     if not (widest := max(map(len, rows))):
         return None
 
     # A task with several panels has its own row.
     columns = {1: 3, 3: 3}.get(widest, 2)
     places = [place for row in rows for place in (*row, *[None] * (-len(row) % columns if widest > 1 else 0))]
-    canvas, drawing = Canvas(len(places), columns, options.size), _Drawing(styles, options)
-    for panel, place in zip(canvas.panels, places, strict=True):
+    canvas, plot = Canvas(len(places), columns, options.size), Plot(figure.name, figure.title, [figure.about])
+    seeds: dict[str, list[int]] = {}
+    for axes, place in zip(canvas.panels, places, strict=True):
         if place:
-            drawing.add_panel(panel, study.tasks[place[0]], *place)
+            _Panel(axes, *place, plot, seeds, looks, options).draw()
         else:
-            panel.set_visible(False)
-    files = canvas.render(drawing.setting_handles(study), drawing.other_handles)
-    caption = " ".join([figure.about, *drawing.remarks, *drawing.credits]).strip()
-    return Plot(figure.name, figure.title, caption, files, drawing.points)
+            axes.set_visible(False)
+    if options.smoothing > 1:
+        plot.remarks.append(f"Each seed is smoothed by a trailing mean of {options.smoothing} points.")
+    groups, drawn = {group.label: group for group in study.groups}, [label for label in looks if label in seeds]
+    settings = {legend_text(label, groups[label], seeds[label]): Line2D([], [], **looks[label]) for label in drawn}
+    plot.files = canvas.render(settings | plot.legend)
+    return plot
 
 
-def _shows(groups: Sequence[Group], x: Axis, y: Axis) -> bool:
+def _shows(task: Task, x: Axis, y: Axis) -> bool:
     """Training returns include exploration, so they have a panel of their own, and only where a run needs it."""
-    runs = [run for group in groups for run in group.runs if y is not _TRAINING or run.is_unevaluated]
-    runs = [run for run in runs if y not in _COST or run.has_costs]
+    runs = [
+        run for run in task.runs if (y is not _TRAINING or run.is_unevaluated) and (y not in _COST or run.has_costs)
+    ]
     return any(aligned([run], x.key, y.key) for run in runs)
 
 
-class _Drawing:
-    """Draws panels, and gathers the plotted numbers and what the legend and the caption must say."""
+class _Panel(NamedTuple):
+    axes: Axes
+    task: Task
+    x: Axis
+    y: Axis
+    plot: Plot
+    seeds: dict[str, list[int]]
+    """By label, those behind each of the figure's mean lines."""
+    looks: Mapping[str, Look]
+    options: FigureOptions
 
-    def __init__(self, styles: Mapping[str, Style], options: FigureOptions) -> None:
-        self._styles, self._options = styles, options
-        self._seeds: dict[str, list[int]] = {}
-        self._place: dict[str, str] = {}
-        self.other_handles: dict[str, Artist] = {}
-        self.points: list[dict[str, Any]] = []
-        # Dicts serve as ordered sets.
-        self.credits: dict[str, None] = {}
-        self.remarks: dict[str, None] = {}
-
-    def setting_handles(self, study: Study) -> dict[str, Artist]:
-        groups = {group.label: group for group in study.groups}
-        return {
-            legend_text(label, groups[label], self._seeds[label]): Line2D([], [], **style.line())
-            for label, style in self._styles.items()
-            if label in self._seeds
-        }
-
-    def add_panel(self, panel: Axes, groups: Sequence[Group], task: str, x: Axis, y: Axis) -> None:
-        text = self._options.text
-        panel.set(title=wrapped(text(task)), xlabel=text(x.title), ylabel=text(y.title))
-        self._place = {"task": task, "x_axis": x.title, "y_axis": y.title}
-        for group in groups:
-            self._add_mean(panel, group, x, y, with_band=len(groups) <= MAX_BANDS)
-            for run in group.unfinished:
-                if own := aligned([run], x.key, y.key, self._options.smoothing):
-                    xs, color = own.x / x.unit, self._styles[group.label].color
-                    panel.plot(xs, own.y[0], color=color, markevery=[-1], **_UNFINISHED)
-                    self._seeds.setdefault(group.label, [])
-                    self._add_handle("unfinished run, not averaged", {"color": "black", **_UNFINISHED})
-                    self._record(group.label, f"unfinished seed {run.config.seed}", xs, own.y[0], seeds=1)
-        if self._options.smoothing > 1:
-            self.remarks[f"Each seed is smoothed by a trailing mean of {self._options.smoothing} points."] = None
-        if y.key in (RETURN, TRAINING_RETURN) and (level := groups[0].runs[0].dataset_return) is not None:
-            panel.axhline(level, **_DATASET)
-            self._add_handle("dataset's mean return", _DATASET)
+    def draw(self) -> None:
+        text = self.options.text
+        self.axes.set(title=wrapped(text(self.task.name)), xlabel=text(self.x.title), ylabel=text(self.y.title))
+        for group in self.task.groups:
+            self._add_mean(group)
+            self._add_unfinished(group)
+        if self.y.key in (RETURN, TRAINING_RETURN) and (level := self.task.runs[0].dataset_return) is not None:
+            self.plot.legend[text("dataset's mean return")] = self.axes.axhline(level, **_DATASET)
             self._record("dataset", "mean return", [None], [level])
-        if y.key == COST:
-            self._add_limits(panel, groups)
-        if x is _STEPS and y.key == RETURN:
-            self._add_published(panel, task, max(run.last_step for group in groups for run in group.runs))
-        _format_axes(panel, y)
+        if self.y.key == COST:
+            self._add_limits()
+        if self.x is _STEPS and self.y.key == RETURN:
+            self._add_published()
+        _format_axes(self.axes, self.y)
 
-    def _add_limits(self, panel: Axes, groups: Sequence[Group]) -> None:
-        """Where limits differ, one that a single setting has takes that setting's colour."""
-        limits = [group.settings.get("cost_limit") for group in groups]
-        for group, limit in zip(groups, limits, strict=True):
-            if limit is not None:
-                line = panel.axhline(limit, **_LIMIT)
-                if limits.count(limit) == 1 and len(set(limits) - {None}) > 1:
-                    line.set_color(self._styles[group.label].color)
-                self._add_handle("cost limit", _LIMIT)
-                self._record(group.label, "cost limit", [None], [limit])
-
-    def _add_mean(self, panel: Axes, group: Group, x: Axis, y: Axis, with_band: bool) -> None:
-        curves = aligned(group.counted, x.key, y.key, self._options.smoothing)
+    def _add_mean(self, group: Group) -> None:
+        axes, look, remarks = self.axes, self.looks[group.label], self.plot.remarks
+        curves = aligned(group.counted, self.x.key, self.y.key, self.options.smoothing)
         if curves is None:
-            if any(aligned([run], x.key, y.key) for run in group.counted):
-                self.remarks[f"{group.label} on {self._place['task']} is left out: its seeds share no step."] = None
+            if any(aligned([run], self.x.key, self.y.key) for run in group.counted):
+                remarks.append(f"{group.label} on {self.task.name} is left out: its seeds share no step.")
             return
-        xs, mean, style = curves.x / x.unit, curves.y.mean(axis=0), self._styles[group.label]
-        panel.plot(xs, mean, markevery=max(1, len(xs) // 8), zorder=3, **style.line())
-        self.remarks["Lines are means over the finished seeds."] = None
-        band = mean_band(curves.y) if with_band else None
-        if band:
+        xs, mean, band = curves.x / self.x.unit, curves.y.mean(axis=0), None
+        axes.plot(xs, mean, markevery=max(1, len(xs) // 8), zorder=3, **look)
+        remarks.append("Lines are means over the finished seeds.")
+        if len(self.task.groups) > MAX_BANDS:
+            remarks.append(f"A panel of more than {MAX_BANDS} settings has no bands.")
+        elif band := mean_band(curves.y):
             # The axis fits the seeds, since the band of a few can be wide enough to flatten every curve.
-            panel.update_datalim([(xs[0], curves.y.min()), (xs[0], curves.y.max())])
+            axes.update_datalim([(xs[0], curves.y.min()), (xs[0], curves.y.max())])
             outline = np.column_stack([[*xs, *xs[::-1]], [*band[0], *band[1][::-1]]])
-            panel.add_artist(Polygon(outline, color=style.color, alpha=0.13, linewidth=0))
-            self.remarks[f"Bands are {CONFIDENCE:.0%} confidence intervals of the mean."] = None
-        elif with_band:
-            self.remarks[f"A line of fewer than {MIN_SEEDS} seeds has no band."] = None
+            axes.add_artist(Polygon(outline, color=look["color"], alpha=0.13, linewidth=0))
+            remarks.append(f"Bands are {CONFIDENCE:.0%} confidence intervals of the mean.")
         else:
-            self.remarks[f"A panel of more than {MAX_BANDS} settings has no bands."] = None
-        self._seeds.setdefault(group.label, []).append(len(curves.y))
+            remarks.append(f"A line of fewer than {MIN_SEEDS} seeds has no band.")
+        self.seeds.setdefault(group.label, []).append(len(curves.y))
         self._record(group.label, "mean", xs, mean, band, len(curves.y))
 
-    def _add_published(self, panel: Axes, task: str, last_step: int) -> None:
-        for curve in published_curves(task):
-            steps, mean, std = curve.until(last_step)
+    def _add_unfinished(self, group: Group) -> None:
+        for run in group.runs:
+            if not run.is_complete and (own := aligned([run], self.x.key, self.y.key, self.options.smoothing)):
+                xs, name = own.x / self.x.unit, self.options.text("unfinished run, not averaged")
+                self.axes.plot(xs, own.y[0], color=self.looks[group.label]["color"], markevery=[-1], **_UNFINISHED)
+                self.seeds.setdefault(group.label, [])
+                self.plot.legend[name] = Line2D([], [], color="black", **_UNFINISHED)
+                self._record(group.label, f"unfinished seed {run.config.seed}", xs, own.y[0], seeds=1)
+
+    def _add_limits(self) -> None:
+        """Where limits differ, one that a single setting has takes that setting's colour."""
+        limits = [group.settings.get("cost_limit") for group in self.task.groups]
+        for group, limit in zip(self.task.groups, limits, strict=True):
+            if limit is not None:
+                line = self.axes.axhline(limit, **_LIMIT)
+                if limits.count(limit) == 1 and len(set(limits) - {None}) > 1:
+                    line.set_color(self.looks[group.label]["color"])
+                self.plot.legend[self.options.text("cost limit")] = Line2D([], [], **_LIMIT)
+                self._record(group.label, "cost limit", [None], [limit])
+
+    def _add_published(self) -> None:
+        for curve in published_curves(self.task.name):
+            steps, mean, std = curve.until(max(run.last_step for run in self.task.runs))
             if not len(steps):
                 continue
-            look: dict[str, Any] = {"color": "#8a8a8a", "linewidth": 1, "marker": _PUBLISHED_MARKERS[curve.method]}
+            look: Look = {"color": "#8a8a8a", "linewidth": 1, "marker": _PUBLISHED_MARKERS[curve.method]}
+            name = self.options.text(f"{curve.method}, published ({curve.task.rpartition('-')[2]} task), ± std")
             # An interpolated end gets no marker, which would pass it off as a published figure.
             given: Any = [step in curve.steps for step in steps]  # the stubs lack masks
-            panel.errorbar(
+            self.axes.errorbar(
                 steps, mean, std, markevery=given, errorevery=given, elinewidth=0.6, capsize=2, zorder=0.9, **look
             )
-            version = curve.task.rpartition("-")[2]
-            self._add_handle(f"{curve.method}, published ({version} task), ± std", look)
+            self.plot.legend[name] = Line2D([], [], **look)
+            self.plot.remarks.append(curve.credit)
             self._record(curve.method, "published, with its std", steps, mean, (mean - std, mean + std))
-            self.credits[curve.credit] = None
-
-    def _add_handle(self, label: str, look: Mapping[str, Any]) -> None:
-        self.other_handles[self._options.text(label)] = Line2D([], [], **look)
 
     def _record(self, setting: str, line: str, xs: Any, ys: Any, band: Any = None, seeds: int | None = None) -> None:
-        fixed = {**self._place, "setting": setting, "line": line, "seeds": seeds}
+        fixed = {"task": self.task.name, "x_axis": self.x.title, "y_axis": self.y.title, "setting": setting}
         columns = (np.asarray(column).tolist() for column in (xs, ys, *(band or [[None] * len(xs)] * 2)))
-        self.points += [
-            fixed | {"x": x, "y": y, "low": low, "high": high} for x, y, low, high in zip(*columns, strict=True)
-        ]
+        for x, y, low, high in zip(*columns, strict=True):
+            self.plot.points.append(fixed | {"line": line, "seeds": seeds, "x": x, "y": y, "low": low, "high": high})
 
 
 def _in_readable_units(axis: Axis, study: Study) -> Axis:
     if axis is not _SECONDS:
         return axis
     name, seconds = time_unit(max(max(run.series(axis.key).values(), default=0) for run in study.runs))
-    return replace(axis, title=f"Wall-clock time ({name})", unit=seconds)
+    return axis._replace(title=f"Wall-clock time ({name})", unit=seconds)
 
 
 def _format_axes(panel: Axes, y: Axis) -> None:

@@ -2,11 +2,9 @@
 
 import math
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
@@ -14,11 +12,10 @@ import numpy as np
 
 from mbpo_tf.config.presets import recipe_name
 from mbpo_tf.config.schema import Config
-from mbpo_tf.core.errors import InputError
 from mbpo_tf.runs.metrics import position_of
-from mbpo_tf.study.report.settings import Settings, printable, settings_of
-from mbpo_tf.study.report.tasks import has_task, task_names
-from mbpo_tf.study.runs import Run, find_runs, read_run
+from mbpo_tf.study.report.settings import printable, settings_of
+from mbpo_tf.study.report.tasks import task_names
+from mbpo_tf.study.runs import Run, read_run, runs_in
 
 RETURN = "eval/return_mean"
 TRAINING_RETURN = "train/return_mean"
@@ -40,48 +37,40 @@ class ScoredRun(Run):
     """A run that can be read."""
 
     config: Config
-    task: str
-    window: int
-    """The score covers this many final real steps, or offline updates if the run takes no real step."""
-    notes: list[str] = field(default_factory=list)
-    is_repeat: bool = False
-    """Another run of this setting has the same seed, and is the one that counts."""
+    asked_window: int | None
+    task: str = ""
+    repeats: str | None = None
+    """The run of this setting that has the same seed, and is the one that counts."""
+    area: float | None = None
+    """Under its curve, and divided by the span, so that it is a return."""
+    steps_to_threshold: float | None = None
+    """At its first evaluation that reaches the threshold, or infinity if none does."""
 
-    @property
-    def name(self) -> str:
-        return printable(self.path)
+    def __post_init__(self) -> None:
+        config, record = self.config, self.record
+        self.config = config.model_copy(update={"preset": recipe_name(config.preset, config.algo)})
+        self.name = printable(self.path)
+        # A run that had only data has no return to log.
+        self.has_task = config.env.id is not None or not config.dataset.path or bool(record.get("env_factory"))
+        # The config knows nothing of a part that was given as an object.
+        parts = {_PART_KEYS.get(part, part): name for part, name in (record.get("parts") or {}).items()}
+        self.settings = settings_of(self.config) | parts
 
-    @property
-    def has_task(self) -> bool:
-        return has_task(self, self.config)
+        self.positions = [position_of(epoch) for epoch in self.epochs]
+        self.last_step = self.epochs[-1]["env_steps"] if self.epochs else 0
+        self.last_update = self.last_position - self.last_step
+        self.is_complete = self.status == "finished" and self.last_position == config.length
+
+        # The score's window lies within the phase that the run ends in.
+        self.last_phase = (config.steps, "step") if config.steps else (config.offline_updates, "update")
+        usual = min(self.last_phase[0] // 10, MAX_WINDOW_STEPS if config.steps else MAX_WINDOW_UPDATES)
+        self.window = min(self.asked_window or max(1, usual), self.last_phase[0])
+        self.returns, self.final_returns = self.series(RETURN), self.final(RETURN)
 
     @property
     def is_unevaluated(self) -> bool:
         """Whether the returns of its training episodes are all that it has to show."""
         return not self.returns and bool(self.series(TRAINING_RETURN))
-
-    @cached_property
-    def settings(self) -> Settings:
-        """With any part that it was given as an object, which its config knows nothing of."""
-        parts = self.record.get("parts") or {}
-        return settings_of(self.config) | {_PART_KEYS.get(part, part): name for part, name in parts.items()}
-
-    @property
-    def last_step(self) -> int:
-        return self.epochs[-1]["env_steps"] if self.epochs else 0
-
-    @property
-    def last_update(self) -> int:
-        """The offline updates that it has logged."""
-        return self.last_position - self.last_step
-
-    @property
-    def last_position(self) -> int:
-        return self.positions[-1] if self.positions else 0
-
-    @cached_property
-    def positions(self) -> list[int]:
-        return [position_of(epoch) for epoch in self.epochs]
 
     @property
     def where(self) -> str:
@@ -89,17 +78,31 @@ class ScoredRun(Run):
         return f"update {self.last_update:,}" if is_offline else f"step {self.last_step:,}"
 
     @property
-    def is_complete(self) -> bool:
-        return self.status == "finished" and self.last_position == self.config.length
-
-    @property
     def counts(self) -> bool:
         """Whether it enters means."""
-        return self.is_complete and not self.is_repeat
+        return self.is_complete and not self.repeats
 
     @property
-    def is_left_out(self) -> bool:
-        return self.score is None if self.has_task else not self.counts
+    def left_out_as(self) -> str | None:
+        if not self.is_complete:
+            return "with an incomplete log" if self.status == "finished" else self.status
+        if self.repeats:
+            return "repeating a seed"
+        return "not evaluated" if self.has_task and not self.final_returns else None
+
+    def notes(self) -> Iterator[str]:
+        if self.message:
+            yield printable(self.message)
+        if self.status == "finished" and not self.is_complete:
+            length, unit = self.last_phase
+            yield f"Its log ends at {self.where}, not {unit} {length:,}, so it counts as unfinished."
+        if self.is_complete and self.has_task:
+            if not self.final_returns:
+                yield "It has no evaluation in its final window, and so no score."
+            elif len(self.final_returns) < (logged := len(self.final("env_steps"))):
+                yield f"Only {len(self.final_returns)} of the {logged} epochs in its final window hold a return."
+        if self.repeats:
+            yield f"It repeats seed {self.config.seed} of {self.repeats}, and is not counted."
 
     def series(self, key: str) -> dict[int, float]:
         """A metric by position, wherever it is a finite number."""
@@ -122,14 +125,6 @@ class ScoredRun(Run):
     @property
     def has_costs(self) -> bool:
         return self.last(COST) is not None or bool(self.last(TOTAL_COST))
-
-    @cached_property
-    def returns(self) -> dict[int, float]:
-        return self.series(RETURN)
-
-    @cached_property
-    def final_returns(self) -> list[float]:
-        return self.final(RETURN)
 
     @property
     def score(self) -> float | None:
@@ -166,54 +161,13 @@ def _along(run: ScoredRun, key: str) -> dict[int, float]:
     return {at: value for at, value in values.items() if at >= offline_end} if key == "env_steps" else values
 
 
-def last_phase(config: Config) -> tuple[int, str]:
-    """The length and the unit of the phase that a run ends in. Its final window lies within it."""
-    return (config.steps, "step") if config.steps else (config.offline_updates, "update")
-
-
-def _window(config: Config, asked: int | None) -> int:
-    length, _ = last_phase(config)
-    usual = min(length // 10, MAX_WINDOW_STEPS if config.steps else MAX_WINDOW_UPDATES)
-    return min(asked or max(1, usual), length)
-
-
 def read_scored_runs(
     folders: Iterable[str | os.PathLike[str]], window: int | None = None
 ) -> tuple[list[ScoredRun], list[Run]]:
     """Every run below the folders, once: the readable ones, and the others."""
-    paths: dict[Path, Path] = {}
-    for folder in folders:
-        found = find_runs(folder)
-        if not found:
-            raise InputError(f"There are no runs in {folder}. Give the --out folder of mbpo-train or mbpo sweep.")
-        for path in found:
-            paths.setdefault(path.resolve(), path)
-
-    found_runs = [read_run(path) for path in paths.values()]
-    readable = [run for run in found_runs if run.config]
-    configs = [_under_true_preset(run.config) for run in readable if run.config]
-    runs = [
-        ScoredRun(**vars(replace(run, config=config)), task=task, window=_window(config, window))
-        for run, config, task in zip(readable, configs, task_names(readable, configs), strict=True)
-    ]
-    for run in runs:
-        run.notes += _notes(run)
-    return runs, [run for run in found_runs if run.config is None]
-
-
-def _under_true_preset(config: Config) -> Config:
-    return config.model_copy(update={"preset": recipe_name(config.preset, config.algo)})
-
-
-def _notes(run: ScoredRun) -> Iterable[str]:
-    if run.message:
-        yield printable(run.message)
-    if run.status == "finished" and not run.is_complete:
-        length, unit = last_phase(run.config)
-        yield f"Its log ends at {run.where}, not {unit} {length:,}, so it counts as unfinished."
-    if run.is_complete and run.has_task:
-        logged = len(run.final("env_steps"))
-        if not run.final_returns:
-            yield "It has no evaluation in its final window, and so no score."
-        elif len(run.final_returns) < logged:
-            yield f"Only {len(run.final_returns)} of the {logged} epochs in its final window hold a return."
+    paths = {path.resolve(): path for folder in folders for path in runs_in(folder)}
+    found = [read_run(path) for path in paths.values()]
+    runs = [ScoredRun(**vars(run), asked_window=window) for run in found if run.config]
+    for run, task in zip(runs, task_names(runs), strict=True):
+        run.task = task
+    return runs, [run for run in found if run.config is None]

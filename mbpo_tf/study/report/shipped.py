@@ -38,20 +38,12 @@ class PublishedCurve:
         return np.array(steps), np.interp(steps, self.steps, self.mean), np.interp(steps, self.steps, self.std)
 
 
+@cache
 def published_curves(task: str) -> list[PublishedCurve]:
     """Those of any version of a task such as `Hopper-v5`. A changed task, or one on a dataset, has none."""
-    return [curve for curve in _all_curves() if _family(curve.task) == _family(task)]
-
-
-def _family(task: str) -> str | None:
-    match = re.fullmatch(r"(\w+)-v\d+", task)
-    return match[1] if match else None
-
-
-@cache
-def _all_curves() -> list[PublishedCurve]:
     sources = json.loads(Path(__file__).with_name("published.json").read_bytes())
-    return [PublishedCurve(credit=source["credit"], **curve) for source in sources for curve in source["curves"]]
+    curves = [PublishedCurve(credit=source["credit"], **curve) for source in sources for curve in source["curves"]]
+    return [curve for curve in curves if re.fullmatch(curve.task.rpartition("-")[0] + r"-v\d+", task)]
 
 
 @dataclass(frozen=True)
@@ -84,7 +76,10 @@ def read_shipped(path: Path = SHIPPED_FILE) -> list[ShippedSeeds]:
     return [ShippedSeeds(**seeds) for seeds in json.loads(path.read_bytes())]
 
 
-def verdict(run: ScoredRun, shipped: Sequence[ShippedSeeds]) -> str:
+_PACKAGED = read_shipped()
+
+
+def verdict(run: ScoredRun, shipped: Sequence[ShippedSeeds] = _PACKAGED) -> str:
     """Where the run lies at the last of its evaluations that enough of our seeds have too."""
     if run.config.dataset.path:
         return "None are shipped for runs on a dataset."

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -13,19 +13,19 @@ SIGNIFICANCE = 0.05
 MIN_SEEDS = 3
 
 
-@dataclass(frozen=True)
-class Estimate:
-    value: float
-    interval: tuple[float, float] | None
-    """None with fewer than `MIN_SEEDS` seeds."""
+class Estimate(NamedTuple):
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    """There is no interval with fewer than `MIN_SEEDS` seeds."""
 
 
-def mean(scores: Sequence[float], trimmed_share: float = 0) -> Estimate | None:
+def mean(scores: Sequence[float | None], trimmed_share: float = 0) -> Estimate:
     """Without that share of the seeds at each end. A quarter gives rliable's interquartile mean."""
-    if not scores:
-        return None
-    band = mean_band(np.array(scores, np.float64), trimmed_share)
-    return Estimate(float(stats.trim_mean(scores, trimmed_share)), band and (float(band[0]), float(band[1])))
+    if not (known := [score for score in scores if score is not None]):
+        return Estimate()
+    band = mean_band(np.array(known, np.float64), trimmed_share)
+    return Estimate(float(stats.trim_mean(known, trimmed_share)), *map(float, band or ()))
 
 
 def mean_band(values: np.ndarray, trimmed_share: float = 0) -> tuple[np.ndarray, np.ndarray] | None:
@@ -39,12 +39,15 @@ def mean_band(values: np.ndarray, trimmed_share: float = 0) -> tuple[np.ndarray,
     return kept.mean(axis=0) - reach, kept.mean(axis=0) + reach
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(NamedTuple):
     probability: float
     """That a run of the first setting scores above a run of the second. A tie counts half."""
     p_value: float
     verdict: str
+
+    def reversed(self) -> "Comparison":
+        verdict = {"better": "worse", "worse": "better"}.get(self.verdict, self.verdict)
+        return Comparison(1 - self.probability, self.p_value, verdict)
 
 
 def compare(pairs: Sequence[tuple[Sequence[float], Sequence[float]]]) -> list[Comparison]:

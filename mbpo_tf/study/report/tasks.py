@@ -2,59 +2,51 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
+from typing import TYPE_CHECKING
 
-from mbpo_tf.config.schema import Config
 from mbpo_tf.core.errors import readable
-from mbpo_tf.study.report.settings import Settings, printable, recipe, settings_of, value_text
-from mbpo_tf.study.runs import Run
+from mbpo_tf.study.report.settings import printable, recipe, value_text
+
+if TYPE_CHECKING:
+    from mbpo_tf.study.report.scores import ScoredRun
 
 # Nothing tells whether a wrapper leaves the rewards alone. A repeated action changes what a step is worth.
 _TASK_KEYS = ("env.kwargs", "env.wrappers", "env.objective", "env.action_repeat", "eval.max_steps")
 
 
-def has_task(run: Run, config: Config) -> bool:
-    """False if it had only data, and so no return to log."""
-    return config.env.id is not None or not config.dataset.path or bool(run.record.get("env_factory"))
-
-
-def task_names(runs: Sequence[Run], configs: Sequence[Config]) -> Iterator[str]:
+def task_names(runs: Sequence["ScoredRun"]) -> Iterator[str]:
     made = [run for run in runs if run.record.get("env_factory")]
     datasets: dict[PurePath, set[str]] = {}
-    for run, config in zip(runs, configs, strict=True):
-        if config.dataset.path:
-            datasets.setdefault(PurePath(config.dataset.path), set()).add(_mean_return(run))
+    for run in runs:
+        if run.config.dataset.path:
+            datasets.setdefault(PurePath(run.config.dataset.path), set()).add(_mean_return(run))
 
-    for run, config in zip(runs, configs, strict=True):
-        task, details = config.env.id, _changes(config)
+    for run in runs:
+        task, details = run.config.env.id, list(_changes(run))
         if task is None or run.record.get("env_factory"):
             task, details = run.record.get("task") or task or "unnamed", [*_factory(run, made), *details]
         name = f"{task} ({', '.join(details)})" if details else task
-        if config.dataset.path:
-            path = PurePath(config.dataset.path)
+        if run.config.dataset.path:
+            path = PurePath(run.config.dataset.path)
             dataset = _short_name(path, set(datasets))
             # One path may have held other data for other runs.
             dataset += f" of mean return {_mean_return(run)}" if len(datasets[path]) > 1 else ""
-            name = f"{name} on {dataset}" if has_task(run, config) else f"{dataset} (no task)"
+            name = f"{name} on {dataset}" if run.has_task else f"{dataset} (no task)"
         yield printable(name)
 
 
-def _changes(config: Config) -> list[str]:
-    ours, stock = settings_of(config), recipe(config.env.id, "mbpo", "paper", online=False)
-    keys = sorted(key for key in ours if key.startswith(_TASK_KEYS))
-    changed = [key for key in keys if value_text(ours, key) != value_text(stock, key)]
-    return [phrase for key in changed for phrase in _phrases(ours, key)]
+def _changes(run: "ScoredRun") -> Iterator[str]:
+    ours, stock = run.settings, recipe(run.config.env.id, "mbpo", "paper", online=False)
+    for key in sorted(key for key in ours if key.startswith(_TASK_KEYS)):
+        if key == "env.wrappers" and ours[key] != stock[key]:
+            for part in ours[key]:
+                arguments = (f"{name}={value_text(part['kwargs'], name)}" for name in sorted(part["kwargs"]))
+                yield " ".join([part["cls"], *arguments])
+        elif value_text(ours, key) != value_text(stock, key):
+            yield f"{key.removeprefix('env.').removeprefix('kwargs.')}={value_text(ours, key)}"
 
 
-def _phrases(settings: Settings, key: str) -> list[str]:
-    if key != "env.wrappers":
-        return [f"{key.removeprefix('env.').removeprefix('kwargs.')}={value_text(settings, key)}"]
-    return [
-        " ".join([part["cls"], *(f"{name}={value_text(part['kwargs'], name)}" for name in sorted(part["kwargs"]))])
-        for part in settings[key]
-    ]
-
-
-def _factory(run: Run, made: Sequence[Run]) -> list[str]:
+def _factory(run: "ScoredRun", made: Sequence["ScoredRun"]) -> list[str]:
     """A factory may change a known task in any way. It is named as far as that tells it from the others."""
     factory, traits = run.record.get("factory"), run.record.get("traits") or {}
     rivals = [other.record for other in made if other.record.get("task") == run.record.get("task")]
@@ -64,7 +56,7 @@ def _factory(run: Run, made: Sequence[Run]) -> list[str]:
     return [f"factory {factory}" if is_named else "factory", *(f"{key}={traits[key]}" for key in telling)]
 
 
-def _mean_return(run: Run) -> str:
+def _mean_return(run: "ScoredRun") -> str:
     return "unknown" if run.dataset_return is None else readable(run.dataset_return)
 
 
