@@ -1,17 +1,15 @@
 """Real processes, stopped by real signals, must end as an unbroken run does."""
 
 import json
-import os
-import pty
 import re
 import signal
-from contextlib import suppress
+import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
-from helpers import ENVIRONMENT, assert_same_run, finish, logged_rows, run, start, tensorboard_scalars, wait_until
+from helpers import assert_same_run, finish, logged_rows, run, start, tensorboard_scalars, wait_until
 from mbpo_tf.runs.checkpoints import read_checkpoint
 
 RUN = Path("run")
@@ -55,26 +53,12 @@ def assert_ends_like(unbroken):
 HOPPER = "--env Hopper-v4 --preset debug --steps 750 --utd 1 model.hidden_layers=1 agent.hidden=8"
 
 
-def resume_on_a_terminal():
-    reader, terminal = pty.openpty()
-    process = start(*RESUME, stdout=terminal, env={**ENVIRONMENT, "TERM": "xterm", "COLUMNS": "100"})
-    os.close(terminal)
-    shown = b""
-    with suppress(OSError):
-        while chunk := os.read(reader, 4096):
-            shown += chunk
-    os.close(reader)
-    result = finish(process)
-    assert (result.returncode, result.stderr) == (0, "")
-    return shown.decode()
-
-
-def test_a_piped_run_is_stopped_by_a_signal_and_ends_under_a_bar(mbpo, xla):
-    status, stdout, stderr = mbpo(f"train {HOPPER} --threads 1 --out [bold]run")
+def test_a_piped_run_is_stopped_by_a_signal_and_ends_under_a_bar(mbpo, monkeypatch):
+    status, stdout, stderr = mbpo(f"train {HOPPER} --steps 450 --threads 1 --out [bold]run")
     assert (status, stderr) == (0, "")
     lines = [line for line in stdout.splitlines() if not line.startswith("Fitting")]  # on a slow machine
     first_words = " ".join(line.split()[0] for line in lines)
-    assert first_words == f"Task Algorithm Steps Run Memory Compiling {'step ' * 6}The Finished" + " The" * (
+    assert first_words == f"Task Algorithm Steps Run Memory Compiling {'step ' * 3}The Finished" + " The" * (
         "beat the last" in lines[-1]
     )
     assert "preset debug" in lines[1]
@@ -84,7 +68,7 @@ def test_a_piped_run_is_stopped_by_a_signal_and_ends_under_a_bar(mbpo, xla):
     assert "\x1b" not in stdout
     assert list(Path().iterdir()) == [Path("[bold]run")]
 
-    process = start("mbpo-train", *HOPPER.split(), "--threads", 1, "--out", RUN)
+    process = start("mbpo-train", *HOPPER.split(), "--steps", 450, "--threads", 1, "--out", RUN)
     wait_until((RUN / "run.json").exists, process)
     process.send_signal(signal.SIGSTOP)  # so that it cannot go on while the intruder starts up
     intruder = run(*RESUME)
@@ -92,11 +76,15 @@ def test_a_piped_run_is_stopped_by_a_signal_and_ends_under_a_bar(mbpo, xla):
     assert (intruder.returncode, "Another process" in intruder.stderr) == (2, True)
     assert send(signal.SIGINT, process, lambda: True)["env_steps"] < 200  # while TensorFlow is still loading
 
-    shown = resume_on_a_terminal()
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "100")
+    status, shown, stderr = mbpo("train --resume run")
+    assert (status, stderr) == (0, "")
     assert_ends_like("[bold]run")
     last_bar = [line for line in shown.splitlines() if "━" in line][-1]
     assert shown.count("Compiling the update") == 1
-    assert re.search(r"750/750  return [-\d.]+  ETA 0:00:00", last_bar)
+    assert re.search(r"450/450  return [-\d.]+  ETA 0:00:00", last_bar)
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -98,18 +99,20 @@ def test_a_stop_after_any_slice_resumes_exactly(finish):
 
 
 def test_death_at_any_write_resumes_exactly(finish, monkeypatch):
-    remains, real_fsync = [], os.fsync
+    remains = {}
 
     def fsync(descriptor):  # called before and after each rename, and after each appended row
-        real_fsync(descriptor)
-        remains.append(shutil.copytree("unbroken", f"death-{len(remains)}"))
+        # Of two deaths that leave the same whole files, the later also leaves a partial one, and stands for both.
+        whole = frozenset((path, path.read_bytes()) for path in Path("unbroken").rglob("[!.]*") if path.is_file())
+        remains[whole] = shutil.copytree("unbroken", Path(tempfile.mkdtemp(dir="."), "run"))
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fsync)
         finish("unbroken")
-    assert len(remains) > 40
+    assert len(remains) > 30
+    assert sum(any(folder.rglob(".*.partial")) for folder in remains.values()) > 20
     files = sorted(path.name for path in Path("unbroken/checkpoint").iterdir())
-    for folder in remains:
+    for folder in remains.values():
         with Path(folder, "metrics.jsonl").open("a") as log:
             log.write('{"epoch": 9, "env_st')
         finish(folder)

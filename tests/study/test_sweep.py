@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -93,7 +94,7 @@ def poll_until(launcher, condition=None):
         if condition and condition():
             return
         assert time.monotonic() < deadline
-        time.sleep(0.05)
+        time.sleep(0.25)  # each question to Slurm starts a process
     assert condition is None
 
 
@@ -334,17 +335,21 @@ def test_ctrl_c_cancels_slurms_jobs_and_a_closed_terminal_does_not(slurm, number
     HOLD.unlink()
 
 
-def test_submitits_local_executor_runs_the_same_jobs(mbpo):
+def test_submitits_local_executor_runs_the_same_jobs_and_a_terminal_shows_them_live(mbpo, monkeypatch):
     HOLD.unlink()
-    assert mbpo(" ".join(SWEEP) + " --launcher slurm --slurm cluster=local")[0] == 0
-    assert record()["status"] == "finished"
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    status, shown, _ = mbpo(" ".join(SWEEP) + " --launcher slurm --slurm cluster=local")
+    assert (status, record()["status"]) == (0, "finished")
+    assert re.search(r"1 waiting; 0 of 400 steps.*\nrun +status.*\nseed=0 +waiting +0/400", shown)
 
 
 def test_a_users_agent_really_trained_and_requeued_with_wandb_equals_a_plain_run(slurm, monkeypatch, mbpo, xla):
     monkeypatch.setenv("PYTHONPATH", ENVIRONMENT["PYTHONPATH"])
     shutil.copy(ROOT / "examples/td3.py", "my_agent.py")
     # This task crawls from step 350 for as long as `hold` exists, so that the signal lands mid-run for certain.
-    flags = ("--env", "toy_tasks:Held-v0", "--threads", 1, "--steps", 500, "agent.cls=my_agent:TD3")
+    flags = ("--env", "toy_tasks:Held-v0", "--threads", 1, "--steps", 360, "agent.cls=my_agent:TD3")
+    flags += ("warmup_steps=330", "epoch_length=10", "log.q_bias_every=null")
     offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "WANDB_CACHE_DIR": "cache"}
     command = (SCRIPTS / "mbpo", *SWEEP, *flags, "log.wandb_project=test", "--launcher", "slurm")
     sweep, held = start_isolated(*command, **offline), Path("held")
@@ -363,7 +368,20 @@ def test_a_users_agent_really_trained_and_requeued_with_wandb_equals_a_plain_run
     assert [record()["wandb_id"] in journal.name for journal in journals] == [True, True]
     for row in logged_rows(RUN):
         assert any(repr(row["eval/return_mean"]).encode() in journal.read_bytes() for journal in journals)
-    assert "wandb:" not in (RUN / "train.log").read_text()
+    ours = {
+        "Task",
+        "Algorithm",
+        "Steps",
+        "Run",
+        "Memory",
+        "Compiling",
+        "step",
+        "Stopped",
+        "Resuming",
+        "The",
+        "Finished",
+    }
+    assert {line.split()[0] for line in (RUN / "train.log").read_text().splitlines()} == ours
 
     monkeypatch.syspath_prepend(Path.cwd())
     assert mbpo(" ".join(map(str, ("train", *SWEEP[1:], *flags, "--out", "run"))))[0] == 0
