@@ -68,8 +68,9 @@ def _draw_line(panel: Axes, groups: Sequence[Group], looks: Mapping[str, Look], 
             panel.vlines(x, low, high, color=color, linewidth=1.2, alpha=0.4)
         panel.plot([x] * len(scores), scores, ".", color=color, markersize=6)
         panel.plot(x, y, markersize=6, markeredgewidth=1.3, zorder=4, **looks[label])
-    look = looks[groups[0].label] | {"linewidth": 1.1} | ({"color": "#444444"} if len(groups) > 1 else {})
-    panel.plot([x for x, *_ in points], [y for _, y, *_ in points], **look | {"marker": ""})
+    look = looks[groups[0].label].copy()
+    look.update(linewidth=1.1, color="#444444" if len(groups) > 1 else look["color"])
+    panel.plot([x for x, *_ in points], [y for _, y, *_ in points], markevery=[], **look)
     return Line2D([], [], markersize=5, **look)
 
 
