@@ -11,7 +11,9 @@ import pytest
 
 import mbpo_tf
 from helpers import assert_same_run
+from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.core.transitions import Batch, Layout
+from mbpo_tf.dynamics.costs import CostModel
 from mbpo_tf.dynamics.outcomes import Outcomes
 from mbpo_tf.envs.history import action_change
 from mbpo_tf.envs.spaces import Spaces
@@ -61,6 +63,25 @@ def test_costs_are_stored_logged_and_given_to_callbacks(source):
     assert [step.cost for step in steps] == costs == mbpo_tf.load_dataset(run).costs.tolist()
     assert run.metrics[-1]["train/cost_total"] == sum(costs) > 30
     assert run.metrics[-1]["eval/cost_mean"] in (15, 16)
+
+
+def test_eval_counts_the_costs_of_the_runs_rule(mbpo):
+    rule = {"env.cost": "limit_tasks:heating", "env.kwargs.tells_cost": False, "steps": 5}
+    run = mbpo_tf.train(config(rule | NO_MODEL | {"eval.episodes": 0, "jit": False}))
+    assert "at a cost of 20" in mbpo(f"eval {run.path} --trust limit_tasks")[1]
+
+
+def test_a_few_violations_show_a_limit_on_one_observation():
+    rng, layout = np.random.default_rng(0), Layout(9, 1)
+    obs = rng.normal(size=(3000, 9)).astype(np.float32)
+    obs[:5] = 1.5 + obs[:5] / 10  # five steps in a row are alike in everything
+    obs[:, 0] = np.append(2.05 + rng.random(5) / 10, obs[5:, 0].clip(max=2))
+    buffer, costs = ReplayBuffer(layout, 3000), CostModel(None, layout, 0, distils=False)
+    buffer.add(layout.pack(Batch(obs, np.zeros((3000, 1)), 0, obs, 0, 0, obs[:, 0] > 2)))
+    costs.fit(buffer, 0, 0)
+    for level, cost in ((1.5, 0), (2.2, 1)):
+        others = np.column_stack([np.full(100, level), obs[-100:, 1:]])
+        np.testing.assert_allclose(costs(others, np.zeros((100, 1)), others), cost, atol=0.1)
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,8 @@ def main(
     )
     if "task_return_mean" in score:
         summary += " under its objective, and {task_return_mean} of the task's own reward"
+    if "cost_mean" in score:
+        summary += ", at a cost of {cost_mean:.3g}"
     if "success_rate" in score:
         summary += ", with success in {success_rate:.0%}"
     shown = score | {key: readable(value) for key, value in score.items() if "return" in key}

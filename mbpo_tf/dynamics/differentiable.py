@@ -15,6 +15,8 @@ from mbpo_tf.nn.distributions import Noise
 CURIOSITY_GAIN = 5.0
 # Near a controller, going this share of the observations' range beyond it loses a typical reward.
 CAUTIOUS_STEP = 0.05
+# From a copy, the penalty on unfamiliar states fades so many times sooner. It would hold the policy off its setpoints.
+COPY_FADING = 4.0
 # Imagined steps may cost this share of the limit. The rest is for the model's errors.
 BUDGET_SHARE = 0.5
 # Of the largest cost. A learned chance is never quite 0, so even a limit of 0 allows this.
@@ -31,6 +33,7 @@ class DifferentiableModel:
         self.is_fenced = self.has_limit and config.starts_as_copy and not config.env.cost
         self.caution = tf.Variable(1.0)
         """Scales all that holds the agent near its first data. It fades, since that would also stop it exploring."""
+        self._fading = COPY_FADING if config.starts_as_copy else 1.0
         self.is_mature = tf.Variable(False)
         """Whether it is a loaded one that already knows the goal's behaviour. The agent then needs no discount ramp."""
         self.curiosity, self._is_curious = tf.Variable(0.0), False
@@ -59,13 +62,14 @@ class DifferentiableModel:
         """
         config, model = self._config, self._model.model
         next_obs, reward, ends = self._predict(obs, action, noise, f"model {depth}")
-        caution = self.caution * tf.stop_gradient(tf.sqrt(tf.reduce_mean(tf.square(reward))))
+        typical_reward = tf.stop_gradient(tf.sqrt(tf.reduce_mean(tf.square(reward))))
         if config.penalty == "auto":
-            reward -= caution * tf.nn.relu(model.tf_novelty(obs, action) - 1)
+            share = tf.nn.relu(1 - self._fading * (1 - self.caution))
+            reward -= share * typical_reward * tf.nn.relu(model.tf_novelty(obs, action) - 1)
         elif config.penalty:
             reward -= config.penalty * model.uncertainty(obs, action)
         if self.is_fenced:
-            reward -= caution * model.beyond_range(next_obs) / CAUTIOUS_STEP**2
+            reward -= self.caution * typical_reward * model.beyond_range(next_obs) / CAUTIOUS_STEP**2
         if self._is_curious:
             surprise = tf.math.log1p(model.tf_novelty(obs, action))
             # Centred, or an ending would cost the agent a stream of bonuses, and it would keep away from the goal.

@@ -45,6 +45,19 @@ def as_logits(outputs: Any, mean_hazard: Any, library: Any = tf.math) -> Any:
     return library.log(library.expm1(library.minimum(mean_hazard * softplus / LINEAR_RANGE + 1e-9, 20.0)))
 
 
+def deciding_columns(next_obs: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """bool [S]: the few observations whose bounds alone tell every ending from every other step, or else all.
+
+    Given the rest too, a network would explain a handful of endings by whatever else they happen to share.
+    """
+    others = next_obs[~ends]
+    is_beyond = ((next_obs > others.max(0, initial=-np.inf)) | (next_obs < others.min(0, initial=np.inf)))[ends]
+    chosen = np.full(next_obs.shape[1], not is_beyond.any(axis=1).all())
+    while not chosen.all() and len(unexplained := is_beyond[~is_beyond[:, chosen].any(axis=1)]):
+        chosen |= unexplained.sum(axis=0) == unexplained.sum(axis=0).max()
+    return chosen
+
+
 class TerminalModel:
     """Until it has seen a terminal, every chance is 0."""
 
@@ -89,7 +102,8 @@ class TerminalModel:
             rng = generator(self._seed, Stream.TERMINAL_BATCH, buffer.end)
             is_next = np.arange(inputs.shape[1]) >= inputs.shape[1] - real.obs.shape[1]
             # The columns that each rival sees. Stand-ins for next observations would give the endings away.
-            seen = np.array([~is_next] * 2 if ends[buffer.lacks_next()].any() else [is_next, is_next | True])
+            is_deciding = np.append(is_next[~is_next], deciding_columns(real.next_obs, ends))
+            seen = np.array([~is_next] * 2 if ends[buffer.lacks_next()].any() else [is_deciding, is_next | True])
             self._inputs.fit(inputs)
             self._mean_hazard.assign(-np.log1p(-labels.sum(dtype=float) / (len(ends) + 1)))
             inputs, is_fresh = self._inputs(inputs).numpy() * seen[:, None], np.arange(len(ends)) >= len(ends) - fresh

@@ -18,7 +18,7 @@ from gymnasium.wrappers import ClipAction
 from mbpo_tf.core.errors import InputError, one_line, require_extra
 from mbpo_tf.core.storage import State, atomic_write, make_folder
 from mbpo_tf.envs.making import make_task
-from mbpo_tf.envs.rules import choose_objective
+from mbpo_tf.envs.rules import choose_cost, choose_objective
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
 from mbpo_tf.policies.evaluation import Starts, evaluate
@@ -44,7 +44,7 @@ def score_policy(
 ) -> dict[str, Any]:
     """Deterministic episodes on the policy's own task, or on `env_id`. `policy` stands in for `read_policy`."""
     actor, trained_on, clock = policy or read_policy(run_or_file)
-    env = choose_env(trained_on, env_id, run_or_file, trust, keep=[] if env_id else ["objective"])
+    env = choose_env(trained_on, env_id, run_or_file, trust, keep=[] if env_id else ["objective", "cost"])
     if env.id is None:
         raise InputError(
             "This policy was trained on a dataset alone, or on an environment from Python. Name a task with --env."
@@ -64,7 +64,7 @@ def score_policy(
         play = partial(evaluate, task, actor, seed=seed, starts=starts, max_steps=max_steps)
         if video:
             _record(video, task, play)
-        scores = play(episodes, objective=choose_objective(env.objective, own))
+        scores = play(episodes, objective=choose_objective(env.objective, own), cost=choose_cost(env.cost, own))
         return {"env": task.name, **clock, "episodes": episodes, **(scores or {})}
 
 
