@@ -1,5 +1,5 @@
 """A user's controller, named by `warmup_policy`. It acts until the model vouches for the policy, and again for the rest
-of any episode that has used up its `cost_limit` (after SOOPER, Wendl et al. 2026)."""
+of any episode that has used up its `cost_limit` or strayed from the data (after SOOPER, Wendl et al. 2026)."""
 
 import inspect
 from collections import defaultdict
@@ -12,12 +12,13 @@ from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.parts import has_method, make_part, resolve
 from mbpo_tf.core.storage import State
 from mbpo_tf.envs.spaces import Spaces
+from mbpo_tf.policies.actors import Actor, actor_from_state
 
 # A log with no variation in its actions says nothing of other ones. This is a std, in actions of [−1, 1].
 DITHER = 0.04
 # Of the discrete choices, this share is random.
 RANDOM_SHARE = 0.1
-# A change of hands is a jolt, so a policy that is only worse keeps its episode, for at most so many steps.
+# A change of hands is a jolt, so the last policy that was vouched for ends its episode, in at most so many steps.
 LONGEST_TURN = 1000
 
 
@@ -51,16 +52,21 @@ class Controller:
         self._seen: dict[int, list[np.ndarray]] = {}  # what each copy's controller was given since its reset
         self.is_relieved = False
         """Whether the policy may act."""
+        self.vouched: Actor | None = None
+        """The policy as it was when it last passed its trial. Newer weights have had none."""
         self.acted_until: int | None = None
         """The number of the first real transition that may be the policy's."""
         self._rescued_at: dict[int, float] = {}  # the episode's cost when the controller took it back
         self._rescue_costs: list[float] = []
 
-    def has_turn(self, copy: int, episode_steps: int, episode_cost: float, limit: float | None) -> bool:
+    def has_turn(
+        self, copy: int, episode_steps: int, episode_cost: float, limit: float | None, is_astray: bool
+    ) -> bool:
         """A rescue can itself be costly, as when a brake sets a load swinging. So it waits until the episode has cost
         as much as the earlier rescues did."""
         was_acting = copy in self._seen
-        if limit is not None and not was_acting and episode_cost > max(limit, fmean(self._rescue_costs or [0])):
+        is_spent = limit is not None and episode_cost > max(limit, fmean(self._rescue_costs or [0]))
+        if (is_spent or is_astray) and not was_acting:
             self._rescued_at[copy] = episode_cost
         is_on_trial = not self.is_relieved and (was_acting or episode_steps % LONGEST_TURN == 0)
         if not (has_turn := is_on_trial or copy in self._rescued_at):
@@ -98,11 +104,13 @@ class Controller:
     def state(self) -> State:
         rescues = {"rescued_at": self._rescued_at.get(0), "rescue_costs": list(self._rescue_costs)}
         seen = np.array(self._seen.get(0, ()), np.float32)
-        return {"is_relieved": self.is_relieved, "acted_until": self.acted_until, "seen": seen} | rescues
+        trial = {"is_relieved": self.is_relieved, "vouched": self.vouched and self.vouched.state()}
+        return trial | rescues | {"acted_until": self.acted_until, "seen": seen}
 
     def restore(self, state: State) -> None:
         """A controller's memory, such as an integral, comes back from being shown the same observations."""
         self.is_relieved, self.acted_until = state["is_relieved"], state["acted_until"]
+        self.vouched = state["vouched"] and actor_from_state(state["vouched"])
         self._rescued_at = {} if state["rescued_at"] is None else {0: state["rescued_at"]}
         self._rescue_costs = list(state["rescue_costs"])
         self._seen.clear()

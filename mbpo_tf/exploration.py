@@ -25,6 +25,8 @@ from mbpo_tf.runs.metrics import Metrics
 TELLING_REWARDS = 6
 # If more than this share of the steps tell something, the rewards are dense.
 DENSE_SHARE = 0.1
+# A controller takes over from a policy that leaves the range of the real observations by this share of it.
+FARTHEST_ASTRAY = 0.2
 
 
 @dataclass
@@ -124,7 +126,7 @@ class Exploration:
         metrics: Metrics = {}
         if controller:
             has_turn = step < self._warmup_steps or (
-                controller.has_turn(copy, episode_steps, cost, config.cost_limit)
+                controller.has_turn(copy, episode_steps, cost, config.cost_limit, self._is_astray(obs))
                 if config.uses_model
                 else not controller.is_relieved
             )
@@ -138,12 +140,16 @@ class Exploration:
                 return spaces.random_action(white(), allowed), {}
             normals = PinkNoise(config.seed, step, copy).standard_normal((spaces.act_dim,), np.float32)
             return chosen(erf(normals / np.sqrt(2)).astype(np.float32), spaces.choices, allowed), {}  # uniform again
-        actor, is_pink = explorer(), config.agent.action_noise == "pink"
+        actor, is_pink = (controller and controller.vouched) or explorer(), config.agent.action_noise == "pink"
         action = masked_action(actor, obs, PinkNoise(config.seed, step, copy) if is_pink else white(), allowed)
         if not np.isfinite(action).all():
             raise NonFiniteError("the policy's action")
         noise = np.linalg.norm(action - masked_action(actor, obs, None, allowed))
         return action, metrics | {"train/action_noise": float(noise)}
+
+    def _is_astray(self, obs: np.ndarray) -> bool:
+        dynamics = self.dynamics()
+        return bool(dynamics and dynamics.calibrated.beyond_range(obs[None])[0] > FARTHEST_ASTRAY**2)
 
     def curiosity(self, replay_buffer: ReplayBuffer) -> float:
         if parts.has_method(self._own, "curiosity"):

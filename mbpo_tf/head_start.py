@@ -18,6 +18,7 @@ from mbpo_tf.envs.collector import collect
 from mbpo_tf.envs.rules import choose_objective, choose_reward, relabelled
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task, UnnamedTask
+from mbpo_tf.policies.actors import SavedActor
 
 if TYPE_CHECKING:
     from mbpo_tf.agents.agent import Agent
@@ -35,8 +36,8 @@ LEAST_REWARD_CHANGE = 0.05
 MOST_UNFAMILIAR = 0.2
 # The policy is tried on so many of the controller's stretches, of at most so many steps.
 TRIAL_STRETCHES, TRIAL_STEPS = 16, 100
-# Of the controller's return: what the policy may lose in any elite to take over, and in their mean to go on.
-TOLERANCE_TO_START, TOLERANCE_TO_GO_ON = 0.03, 0.06
+# Of the controller's return: what a policy that has taken over may lose, in the elites' mean, and still go on.
+TOLERANCE = 0.06
 # Of the range of the real observations.
 MOST_STRAYED = 0.1
 # Of the largest cost, in a whole trial. A learned chance is never quite 0, and a limit may be.
@@ -117,27 +118,30 @@ class HeadStart:
             self._limit_caution(max(1 - new / HANDOVER_STEPS, 0))
 
     def after_delivery(self, step_limit: float | None) -> None:
-        """Let the policy act if the model says that it would have done as well as the controller did."""
+        """Let the policy act if the model says that it would have done better than the controller did."""
         controller, buffer, ruled = self._controller, self._buffer, self._model.env
         if not controller or not len(rows := buffer.rows(buffer.given, controller.acted_until)):
             return
         real = buffer.layout.split(by_episode(rows, buffer.layout))
         log, is_logged = counterfactual.stretches(real, TRIAL_STEPS, TRIAL_STRETCHES)
-        act, theirs = self._agent.explorer().act, counterfactual.logged(log, is_logged)
-        ours = np.array([counterfactual.replay(ruled, each, log, is_logged, act) for each in ruled.model.elites])
+        actor, theirs = self._agent.explorer(), counterfactual.logged(log, is_logged)
+        ours = np.array([counterfactual.replay(ruled, each, log, is_logged, actor.act) for each in ruled.model.elites])
         rewards, costs, _ = ours.sum(axis=-1).T
         # A large constant in the rewards would otherwise make any loss look small.
         at_stake = min(abs(theirs.reward).sum(), np.ptp(real.reward) * is_logged.sum() or np.inf)
         gains = (rewards - theirs.reward.sum()) / max(at_stake, 1e-30)
-        is_good = gains.mean() > -TOLERANCE_TO_GO_ON if controller.is_relieved else gains.min() > -TOLERANCE_TO_START
+        is_good = gains.mean() > -TOLERANCE if controller.is_relieved else gains.min() > 0
         largest = float(ruled.costs.largest) if ruled.costs else 0
         allowed = max((step_limit or 0) * is_logged.sum(), theirs.cost.sum(), NEGLIGIBLE_COST * largest)
         is_safe = step_limit is None or costs.mean() <= allowed
+        if self._differentiable and not is_safe:  # the price of a cost must rise, though short lookaheads show none
+            self._differentiable.step_limit.assign(0)
         if self._differentiable and self._differentiable.is_fenced and not largest:
             is_safe &= ours[:, 2].mean(axis=0).max() <= MOST_STRAYED  # the limit may lie anywhere out there
         controller.is_relieved = bool(is_good and is_safe)
-        if controller.is_relieved and controller.acted_until is None:
-            controller.acted_until = buffer.end
+        if controller.is_relieved:
+            controller.vouched = actor if isinstance(actor, SavedActor) else None
+            controller.acted_until = buffer.end if controller.acted_until is None else controller.acted_until
 
     def _restart_agent(self) -> None:
         self._limit_caution(0)

@@ -129,7 +129,9 @@ def test_the_controller_acts_until_the_model_vouches_for_the_policy(power, overr
     own = {"warmup_policy": "limit_tasks:near_the_limit", "agent.kwargs.power": power, "steps": 120}
     settings = config(overrides | own | {"model.max_steps": 128})
     _, steps = steps_of(settings, agent=limit_tasks.FullPower)
-    assert np.mean([step.action[0] == power for step in steps[110:120]]) == 1 - share
+    assert np.mean([step.action[0] == power for step in steps[103:105]]) == 1 - share
+    # The data ends near 0.46, and the controller takes back an episode that strays far beyond it.
+    assert max(step.next_obs[0] for step in steps) < 0.7
     assert ("does not vouch for the last policy" in caplog.text) == share
 
 

@@ -35,8 +35,9 @@ def upgrade_checkpoint(state: State, version: int) -> State:
     config = validated(upgraded(state["config"] | {"format_version": version}))
     if config.starts_as_copy and config.looks_ahead and config.agent.cls is None and "agent" not in state["parts"]:
         state["agent"]["teacher"] = state["agent"]["actor"]
-    controller = {"is_relieved": True, "acted_until": 0, "seen": [], "rescued_at": None, "rescue_costs": []}
-    added: State = {"terminations": 0, "dropped_updates": [0, 0], "total_cost": None}
+    controller: State = {"is_relieved": True, "vouched": None, "acted_until": 0, "seen": []}
+    controller |= {"rescued_at": None, "rescue_costs": []}
+    added: State = {"dropped_updates": [0, 0], "total_cost": None}
     added["exploration"] = {"is_sated": False, "controller": controller, "rule": None}
     return added | state | {"config": config.model_dump(), "written_as": version}
 
