@@ -22,8 +22,10 @@ FAMILIAR_SHARE = 0.95
 LEARNING_RATE, BATCH_SIZE = 3e-3, 128
 # The noise at one state is within e to this power of the mean one.
 LOG_NOISE_LIMIT = 4.0
-# A shift is at most so many stds, and its outputs count for so little that only clear evidence overcomes their prior.
-SHIFT_LIMIT, SHIFT_GAIN = 4.0, 0.25
+# A shift is at most so many stds.
+SHIFT_LIMIT = 4.0
+# The observations' many shifts count for so much less than the reward's, so that only clear evidence moves them.
+STATE_GAIN = 0.25
 # In stds. A rare contact would otherwise drive the network far beyond anything that it has learned.
 INPUT_LIMIT = 5.0
 LEAST_ERROR = 1e-4
@@ -51,9 +53,9 @@ def calibrated(xp: Any, prediction: Any, outputs: Any, error: Any) -> tuple[Any,
     count = prediction.shape[-1]
     offset, distrust, log_noise = (outputs[..., start : start + count] for start in (0, count, 2 * count))
     std = error * xp.exp(LOG_NOISE_LIMIT * xp.tanh(log_noise / LOG_NOISE_LIMIT))
-    unit = xp.minimum(std, error)
-    offset = unit * SHIFT_LIMIT * xp.tanh(SHIFT_GAIN * offset / SHIFT_LIMIT)
-    return offset - xp.tanh(unit * SHIFT_GAIN * distrust) * prediction, std
+    unit, gain = xp.minimum(std, error), np.array([1, *[STATE_GAIN] * (count - 1)], "f")
+    offset = unit * SHIFT_LIMIT * xp.tanh(offset * gain / SHIFT_LIMIT)
+    return offset - xp.tanh(unit * gain * distrust) * prediction, std
 
 
 class Calibration(keras.Layer):

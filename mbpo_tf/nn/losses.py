@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from mbpo_tf.nn.backend import Tensor, tf
 
-LARGEST_SURPRISE = 20.0
+LARGEST_SURPRISE = 50.0
 
 
 def same_shape(*tensors: Tensor) -> None:
