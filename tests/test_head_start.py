@@ -34,7 +34,8 @@ def test_a_new_goal_is_learned_with_no_real_steps(mbpo):
     assert mbpo(f"collect --env {LINE} --steps 1000 --out random.h5")[0] == 0
     sizes = {"model.hidden_dim": 32, "model.hidden_layers": 2, "threads": 1}
     mbpo_tf.fit_dynamics("random.h5", LINE, overrides=sizes).save(line_model := "line.npz")
-    run = mbpo_tf.train(config(GOAL | {"offline_updates": 500}, load_model=line_model, in_model=True))
+    settings = {"offline_updates": 500, "agent.critic_lr": 1e-2}  # a critic this narrow needs the actor's rate
+    run = mbpo_tf.train(config(GOAL | settings, load_model=line_model, in_model=True))
     last = run.metrics[-1]
     assert last["env_steps"] == 0
     assert last["eval/task_return_mean"] < -7 < -5 < last["eval/return_mean"]

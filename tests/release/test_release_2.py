@@ -54,7 +54,8 @@ def test_a_stored_config_loads_unchanged():
         expected = {}
         for name, value in yaml.safe_load(text).items():
             expected |= {f"{name}.{key}": value[key] for key in value} if isinstance(value, dict) else {name: value}
-        del expected["format_version"]
+        for gone in ("format_version", "episode_patience", "rollout.lookahead_noise"):  # see the changelog
+            expected.pop(gone, None)
         Path("config.yaml").write_text(text)
         config = mbpo_tf.load_config("config.yaml")
         values = {key: reduce(getattr, key.split("."), config) for key in expected}
