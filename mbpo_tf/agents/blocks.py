@@ -150,6 +150,10 @@ class Critics:
             for weight in (network.kernels[-1], network.biases[-1]):
                 weight.assign(factor * weight.value)
 
+    def shift(self, value: Tensor) -> None:
+        """Add this to every Q of the live critics."""
+        self.live.biases[-1].assign_add(tf.broadcast_to(value / self._scaled(1.0), self.live.biases[-1].shape))
+
     def first_arrays(self) -> Weights:
         """The first critic's weights in NumPy, for an actor that chooses among candidates."""
         return {name: array[0] for name, array in weights.arrays_of(self.live).items()}

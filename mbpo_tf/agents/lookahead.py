@@ -28,8 +28,11 @@ from mbpo_tf.policies.actors import Actor, TanhGaussianActor
 
 # The scales of observations and values, and the averaged policy, all follow about the last 500 real steps.
 SLOW_RATE = 0.002
-# One unit of a critic's output is this share of a typical target.
-VALUE_UNIT = 0.25
+# One unit of a critic's output is the targets' std, but within these shares of their RMS.
+VALUE_UNITS = (0.02, 0.25)
+# This share of the critics' mean error goes straight into their level. Left to the gradient, a rising level would reach
+# the most visited states first, and the policy would stay wherever it was.
+LEVEL_RATE = 0.2
 # Before there are any targets, it is so many rewards.
 FIRST_VALUE_UNIT = 4.0
 # `agent.discount_ramp` starts from a horizon this many times shorter.
@@ -140,6 +143,7 @@ class Lookahead:
                 metrics["correction"] = self.setup.dynamics.correct(batch.real, partial(self._worth, noise), noise)
             self._follow_value_scale(target)
             metrics |= critics.regress(batch._replace(action=taken), target, noise.seed("dropout"))
+            critics.shift(LEVEL_RATE * (tf.reduce_mean(target) - metrics["q_mean"]))
             if self.config.normalize_observations:
                 self.setup.standardise.follow(batch.raw_obs, self._slow_rate)
         return metrics
@@ -221,7 +225,8 @@ class Lookahead:
 
     def _follow_value_scale(self, target: Tensor) -> None:
         """Values grow manyfold as the policy improves. The critics' unit follows, and their values stay (PopArt)."""
-        old, scale = self.value_scale.read_value(), VALUE_UNIT * tf.sqrt(tf.reduce_mean(tf.square(target)))
+        old, size = self.value_scale.read_value(), tf.sqrt(tf.reduce_mean(tf.square(target)))
+        scale = tf.clip_by_value(tf.math.reduce_std(target), *(share * size for share in VALUE_UNITS))
         rate = tf.where((scale > 0) & (old != 1), self._running_rate(self.critics.optimizer.steps + 1), 0.0)
         self.value_scale.assign(old + rate * (scale - old))
         self.critics.scale_heads(old / self.value_scale)

@@ -133,11 +133,23 @@ def test_both_losses(settings, changes):
     np.testing.assert_allclose([metrics["actor_loss"], metrics["critic_loss"]], expected, rtol=1e-4)
 
 
-def test_the_unit_of_value_is_a_quarter_of_a_typical_target():
-    agent = make_agent()
+@pytest.mark.parametrize("level", [0, 2, 100])
+def test_the_unit_of_value_is_the_targets_spread_within_shares_of_their_size(level):
+    agent = make_agent({"agent.ignore_terminals": True})
     before = agent.state()
-    target = equations(agent, before, update(agent)[0])[2]
-    assert float(agent.algorithm.value_scale) == pytest.approx(0.25 * np.sqrt(np.mean(target**2)), rel=1e-4)
+    before["targets"]["bias_1"] += level
+    agent.restore(before)
+    target = equations(agent, before, update(agent)[0], terminals=False)[2]
+    size = np.sqrt(np.mean(target**2))
+    assert float(agent.algorithm.value_scale) == pytest.approx(np.clip(target.std(), size / 50, size / 4), rel=1e-3)
+
+
+def test_a_fifth_of_the_mean_error_moves_every_value_at_once():
+    agent, probe = make_agent({"agent.critic_lr": 1e-12}), (np.full((1, 3), 9), np.zeros((1, 2)))
+    before, values = agent.state(), agent.q_values(*probe)
+    batch, metrics = update(agent)
+    error = equations(agent, before, batch)[2].mean() - metrics["q_mean"]
+    np.testing.assert_allclose(agent.q_values(*probe) - values, error / 5, rtol=1e-3)
 
 
 def test_the_actors_gradient_runs_through_the_model():
