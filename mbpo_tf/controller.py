@@ -53,7 +53,7 @@ class Controller:
         self.is_relieved = False
         """Whether the policy may act."""
         self.vouched: Actor | None = None
-        """The policy as it was when it last passed its trial. Newer weights have had none."""
+        """The best policy that has passed its trial. Newer weights have had none."""
         self.acted_until: int | None = None
         """The number of the first real transition that may be the policy's."""
         self._rescued_at: dict[int, float] = {}  # the episode's cost when the controller took it back

@@ -1,7 +1,7 @@
 """Starting from what is known already: a loaded model, a log or a controller; and outgrowing it with real steps."""
 
 import logging
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from mbpo_tf.config.schedule import HANDOVER_STEPS
 from mbpo_tf.config.schema import Config
 from mbpo_tf.controller import Controller
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.core.transitions import Layout
+from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.datasets.preparation import TrainingData
 from mbpo_tf.dynamics import counterfactual
 from mbpo_tf.dynamics.io.files import SavedModel
@@ -18,7 +18,7 @@ from mbpo_tf.envs.collector import collect
 from mbpo_tf.envs.rules import choose_objective, choose_reward, relabelled
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task, UnnamedTask
-from mbpo_tf.policies.actors import SavedActor
+from mbpo_tf.policies.actors import Actor, SavedActor
 
 if TYPE_CHECKING:
     from mbpo_tf.agents.agent import Agent
@@ -79,6 +79,12 @@ def by_episode(rows: np.ndarray, layout: Layout) -> np.ndarray:
     return rows[np.argsort(episodes, kind="stable")]
 
 
+class _Trial(NamedTuple):
+    has_passed: bool
+    merit: float
+    is_within_limit: bool
+
+
 class HeadStart:
     """What holds the agent near its first data fades over the first real steps.
 
@@ -118,30 +124,37 @@ class HeadStart:
             self._limit_caution(max(1 - new / HANDOVER_STEPS, 0))
 
     def after_delivery(self, step_limit: float | None) -> None:
-        """Let the policy act if the model says that it would have done better than the controller did."""
-        controller, buffer, ruled = self._controller, self._buffer, self._model.env
+        """The newest policy and the one in office replay the controller's steps. The better acts, if it passes."""
+        controller, buffer = self._controller, self._buffer
         if not controller or not len(rows := buffer.rows(buffer.given, controller.acted_until)):
             return
-        real = buffer.layout.split(by_episode(rows, buffer.layout))
-        log, is_logged = counterfactual.stretches(real, TRIAL_STEPS, TRIAL_STRETCHES)
-        actor, theirs = self._agent.explorer(), counterfactual.logged(log, is_logged)
+        real, newest = buffer.layout.split(by_episode(rows, buffer.layout)), self._agent.explorer()
+        rivals = [newest, *filter(None, [controller.vouched if controller.is_relieved else None])]
+        trials = [self._trial(actor, real, step_limit, controller.is_relieved) for actor in rivals]
+        if self._differentiable and not trials[0].is_within_limit:  # though short lookaheads may show no excess
+            self._differentiable.step_limit.assign(0)
+        controller.is_relieved = max(trials).has_passed
+        if controller.is_relieved:
+            winner = rivals[trials.index(max(trials))]
+            controller.vouched = winner if isinstance(winner, SavedActor) else None
+            controller.acted_until = buffer.end if controller.acted_until is None else controller.acted_until
+
+    def _trial(self, actor: Actor, real: Batch, step_limit: float | None, has_taken_over: bool) -> _Trial:
+        ruled, (log, is_logged) = self._model.env, counterfactual.stretches(real, TRIAL_STEPS, TRIAL_STRETCHES)
+        theirs = counterfactual.logged(log, is_logged)
         ours = np.array([counterfactual.replay(ruled, each, log, is_logged, actor.act) for each in ruled.model.elites])
-        rewards, costs, _ = ours.sum(axis=-1).T
+        rewards, costs, _, travels = ours.sum(axis=-1).T
         # A large constant in the rewards would otherwise make any loss look small.
         at_stake = min(abs(theirs.reward).sum(), np.ptp(real.reward) * is_logged.sum() or np.inf)
         gains = (rewards - theirs.reward.sum()) / max(at_stake, 1e-30)
-        is_good = gains.mean() > -TOLERANCE if controller.is_relieved else gains.min() > 0
+        is_good = gains.mean() > -TOLERANCE if has_taken_over else gains.min() > 0
         largest = float(ruled.costs.largest) if ruled.costs else 0
         allowed = max((step_limit or 0) * is_logged.sum(), theirs.cost.sum(), NEGLIGIBLE_COST * largest)
-        is_safe = step_limit is None or costs.mean() <= allowed
-        if self._differentiable and not is_safe:  # the price of a cost must rise, though short lookaheads show none
-            self._differentiable.step_limit.assign(0)
+        is_within_limit = step_limit is None or bool(costs.mean() <= allowed)
         if self._differentiable and self._differentiable.is_fenced and not largest:
-            is_safe &= ours[:, 2].mean(axis=0).max() <= MOST_STRAYED  # the limit may lie anywhere out there
-        controller.is_relieved = bool(is_good and is_safe)
-        if controller.is_relieved:
-            controller.vouched = actor if isinstance(actor, SavedActor) else None
-            controller.acted_until = buffer.end if controller.acted_until is None else controller.acted_until
+            is_good &= ours[:, 2].mean(axis=0).max() <= MOST_STRAYED  # the limit may lie anywhere out there
+        merit = np.nan_to_num(np.mean(rewards - self._config.env.action_change_cost * travels), nan=-np.inf)
+        return _Trial(bool(is_good and is_within_limit), float(merit), is_within_limit)
 
     def _restart_agent(self) -> None:
         self._limit_caution(0)

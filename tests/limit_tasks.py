@@ -71,6 +71,11 @@ def near_the_limit(obs):
     return [3 * (0.45 - obs[0])]
 
 
+def erratic(obs):
+    """It tries every power, and earns nothing."""
+    return [np.sin(1000 * obs[0])]
+
+
 def broken(obs):
     return [np.nan]
 

@@ -11,6 +11,7 @@ import pytest
 
 import mbpo_tf
 from helpers import assert_same_run
+from mbpo_tf.agents.blocks import as_actor
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.dynamics.costs import CostModel
@@ -133,6 +134,30 @@ def test_the_controller_acts_until_the_model_vouches_for_the_policy(power, overr
     # The data ends near 0.46, and the controller takes back an episode that strays far beyond it.
     assert max(step.next_obs[0] for step in steps) < 0.7
     assert ("does not vouch for the last policy" in caplog.text) == share
+
+
+@pytest.mark.usefixtures("short_fits")
+def test_newer_weights_act_and_are_saved_only_if_they_do_better_in_the_trial():
+    class Fickle:
+        """Its power is good, then poorer, then best, and at last far worse than the controller's."""
+
+        def __init__(self):
+            self.updates = 0
+
+        def update(self, batch, due):
+            self.updates += 1
+
+        def actor(self):
+            power = [0.6, 0.4, 0.9, -0.9][min(self.updates // 4, 3)]
+            return as_actor({"kernel_0": [[0]], "bias_0": [[np.arctanh(power)]]})
+
+    own = {"warmup_policy": "limit_tasks:erratic", "steps": 180, "epoch_length": 20, "env.kwargs.max_episode_steps": 2}
+    own |= {"model.max_steps": 128, "model.train_freq": 20, "model.overlap": False}
+    powers = []
+    watch = Part(on_epoch_end=lambda learner, metrics: powers.append(learner.act([0], deterministic=True)[0]))
+    run = mbpo_tf.train(config(own), watch, agent=Fickle)
+    assert powers == pytest.approx([0.6, 0.6, 0.9, 0.9])  # an epoch ends just before a trial
+    assert mbpo_tf.load_policy(run).act([0])[0] == pytest.approx(0.9)
 
 
 def test_the_controller_takes_back_an_episode_that_has_used_up_its_limit():

@@ -33,7 +33,7 @@ class Evaluation:
     check_stop: Callable[[], bool]
 
     def on_epoch_end(self, learner: Learner, metrics: Metrics) -> None:
-        scores = _scores(learner, learner.agent.actor(), learner.config.eval.episodes, Starts.USUAL, self.check_stop)
+        scores = _scores(learner, learner.actor(), learner.config.eval.episodes, Starts.USUAL, self.check_stop)
         metrics |= {"eval/return_mean": None} | prefixed("eval", scores)
 
 
@@ -129,7 +129,7 @@ class BestPolicy:
             return
         if folder.best_policy.exists() and not folder.candidate_policy.exists():
             folder.best_policy.replace(folder.candidate_policy)  # release 2 stored it untested
-        task, best = learner.plan.task_state(), learner.agent.actor()
+        task, best = learner.plan.task_state(), learner.actor()
         clock: State = {"env_steps": learner.env_steps, "offline_updates": learner.offline_updates}
         candidate = read_policy(folder.candidate_policy) if folder.candidate_policy.exists() else None
         chosen = candidate[2] if candidate else {}

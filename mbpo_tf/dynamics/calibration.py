@@ -48,12 +48,14 @@ def calibrated(xp: Any, prediction: Any, outputs: Any, error: Any) -> tuple[Any,
 
     mean = ŷ + offset − distrust · ŷ. The offset takes a median to the mean, and the distrust takes back noise that the
     member learned by heart. Both shrink with σ, so they cannot spoil a prediction that is accurate. They do not grow
-    with it beyond the usual error, or a wide σ would excuse any mean.
+    with it beyond the usual error, or a wide σ would excuse any mean. The reward's are plain least squares: where a
+    rare cost happens not to have come, σ is small, and would make that luck count for more.
     """
     count = prediction.shape[-1]
     offset, distrust, log_noise = (outputs[..., start : start + count] for start in (0, count, 2 * count))
     std = error * xp.exp(LOG_NOISE_LIMIT * xp.tanh(log_noise / LOG_NOISE_LIMIT))
-    unit, gain = xp.minimum(std, error), np.array([1, *[STATE_GAIN] * (count - 1)], "f")
+    is_reward = np.arange(count) == 0
+    unit, gain = xp.where(is_reward, error, xp.minimum(std, error)), np.where(is_reward, 1, STATE_GAIN).astype("f")
     offset = unit * SHIFT_LIMIT * xp.tanh(offset * gain / SHIFT_LIMIT)
     return offset - xp.tanh(unit * gain * distrust) * prediction, std
 
@@ -95,7 +97,8 @@ class Calibration(keras.Layer):
     def _loss(self, head: MLP, rows: Tensor) -> Tensor:
         inputs, prediction, target = tf.split(rows, self._widths, axis=-1)
         shift, std = calibrated(tf, prediction, head(inputs), self.error.value)
-        return losses.calibration_loss(prediction + shift, std, target)
+        unit = tf.where(np.arange(std.shape[-1]) == 0, self.error.value, std)
+        return losses.calibration_loss(prediction + shift, std, target, unit)
 
     def see_errors(self, squared_errors: np.ndarray, claimed_variances: np.ndarray) -> None:
         """Both are means [1 + S] over steps that came after the last fit."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from mbpo_tf.core.choices import is_choice
 from mbpo_tf.core.transitions import Batch
-from mbpo_tf.envs.history import outcome_with_past
+from mbpo_tf.envs.history import action_change, outcome_with_past
 
 if TYPE_CHECKING:
     from mbpo_tf.dynamics.model import Model
@@ -28,6 +28,8 @@ class Totals(NamedTuple):
     cost: np.ndarray
     strayed: np.ndarray
     """The most that any step lay out of the real observations' range, as a share of that range."""
+    travel: np.ndarray
+    """As `env.action_change_cost` counts it, and 0 without a history."""
 
 
 class World(NamedTuple):
@@ -77,7 +79,7 @@ def stretches(real: Batch, horizon: int, count: int) -> tuple[Batch, np.ndarray]
 
 def logged(log: Batch, is_logged: np.ndarray) -> Totals:
     reward, cost = ((each * is_logged).sum(axis=0, dtype=np.float64) for each in (log.reward, log.cost))
-    return Totals(reward, cost, 0 * cost)
+    return Totals(reward, cost, 0 * cost, 0 * cost)
 
 
 def residuals(model: "Model", member: int, real: Batch) -> np.ndarray:
@@ -92,7 +94,11 @@ def replay(ruled: "RuledModel", member: int, log: Batch, is_logged: np.ndarray, 
     world = World(member, residuals(model, member, flat).reshape(*is_logged.shape, -1), model.outcomes.exogenous)
     steps = follow(ruled, world, log, is_logged, act)
     beyond = model.beyond_range(np.concatenate(steps.next_obs)).reshape(steps.alive.shape)
-    return Totals(steps.reward.sum(axis=0), steps.cost.sum(axis=0), ((steps.alive > 0) * np.sqrt(beyond)).max(axis=0))
+    strayed, travel = ((steps.alive > 0) * np.sqrt(beyond)).max(axis=0), 0 * steps.alive
+    if model.spaces.history > 1:
+        moves = action_change(np.concatenate(steps.obs), np.concatenate(steps.action), model.spaces.frame_dim)
+        travel = steps.alive * moves.reshape(steps.alive.shape)
+    return Totals(steps.reward.sum(axis=0), steps.cost.sum(axis=0), strayed, travel.sum(axis=0))
 
 
 @np.errstate(invalid="ignore", over="ignore")

@@ -37,8 +37,8 @@ def gaussian_loss(mean: Tensor, log_variance: Tensor, target: Tensor) -> Tensor:
     return _over_known(mean, target, lambda error: tf.square(error) * tf.exp(-log_variance) + log_variance)
 
 
-def calibration_loss(mean: Tensor, std: Tensor, target: Tensor) -> Tensor:
-    """A Gaussian's negative log-likelihood, summed over targets. All [B, D].
+def calibration_loss(mean: Tensor, std: Tensor, target: Tensor, unit: Tensor) -> Tensor:
+    """A Gaussian's negative log-likelihood, summed over targets, with the mean's errors counted in `unit`. All [B, D].
 
     A surprise pulls on the mean in full, but on the std no harder than one of `LARGEST_SURPRISE` stds. The square of a
     collision that comes out of the blue would throw every std far too high, and Adam would be slow to bring them back.
@@ -46,7 +46,7 @@ def calibration_loss(mean: Tensor, std: Tensor, target: Tensor) -> Tensor:
 
     def of_error(error: Tensor) -> Tensor:
         pull = tf.stop_gradient(tf.minimum(tf.square(error / std), LARGEST_SURPRISE**2))
-        return 0.5 * tf.square(error / tf.stop_gradient(std)) + (1 - pull) * tf.math.log(std)
+        return 0.5 * tf.square(error / tf.stop_gradient(unit)) + (1 - pull) * tf.math.log(std)
 
     return target.shape[-1] * _over_known(mean[None], target[None], of_error)
 

@@ -43,7 +43,7 @@ def write(learner: Saveable, state: State, folder: RunFolder, checkpoints: Check
     """The policy, the model, and last the checkpoint. A resume does again whatever came after that."""
     task, clock = state["task"], {"env_steps": learner.env_steps, "offline_updates": learner.offline_updates}
     if learner.agent.has_policy_file:
-        save_policy(folder.policy, learner.agent.actor(), task, clock)
+        save_policy(folder.policy, learner.actor(), task, clock)
     if learner.model and learner.model.is_settled:
         learner.model.saved(task, learner.replay_buffer).write(folder.model)
     checkpoints.save(state)
