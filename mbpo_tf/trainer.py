@@ -104,7 +104,7 @@ class Trainer:
                 0,
                 collector.step(learner.explore(obs, 0, collector.task.info.get("action_mask")), cut or is_given_up),
             )
-            if (transition.terminated or transition.truncated) and learner.config.cuts_episodes:
+            if (transition.terminated or transition.truncated) and learner.config.warmup_episode_steps:
                 learner.log({"train/cut_share": float(is_given_up)})
         transition, episode = learner.store(transition, copy)
 

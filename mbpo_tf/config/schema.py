@@ -217,10 +217,6 @@ class Config(Section):
         return bool(self.eval.episodes or self.log.q_bias_every or self.log.trajectory_every)
 
     @property
-    def cuts_episodes(self) -> bool:
-        return bool(self.warmup_episode_steps)
-
-    @property
     def has_lookahead_agent(self) -> bool:
         return self.agent.lookahead > 0 and is_read("agent.lookahead", self.algo)
 
