@@ -12,7 +12,7 @@ from mbpo_tf.core.seeding import Stream
 from mbpo_tf.nn import losses
 from mbpo_tf.nn.backend import Tensor, keras, tf
 from mbpo_tf.nn.layers import MLP, Standardizer, new_weight
-from mbpo_tf.nn.small_network import STEPS_PER_FIT, SmallNetwork
+from mbpo_tf.nn.small_network import STEPS_PER_FIT, SmallNetwork, linear_above_zero
 from mbpo_tf.policies.actors import forward
 
 # One refit period is a few episodes at most, so its error is noisy. This much of the old estimate is kept.
@@ -20,8 +20,8 @@ SMOOTHING = 0.8
 # A state is familiar if the elites disagree there no more than at this share of the held-out ones.
 FAMILIAR_SHARE = 0.95
 LEARNING_RATE, BATCH_SIZE = 3e-3, 128
-# The noise at one state is within e to this power of the mean one.
-LOG_NOISE_LIMIT = 4.0
+# Of the mean variance, at the calmest states.
+LEAST_VARIANCE = 3e-4
 # A shift is at most so many stds.
 SHIFT_LIMIT = 4.0
 # The observations' many shifts count for so much less than the reward's, so that only clear evidence moves them.
@@ -52,8 +52,8 @@ def calibrated(xp: Any, prediction: Any, outputs: Any, error: Any) -> tuple[Any,
     rare cost happens not to have come, σ is small, and would make that luck count for more.
     """
     count = prediction.shape[-1]
-    offset, distrust, log_noise = (outputs[..., start : start + count] for start in (0, count, 2 * count))
-    std = error * xp.exp(LOG_NOISE_LIMIT * xp.tanh(log_noise / LOG_NOISE_LIMIT))
+    offset, distrust, noise = (outputs[..., start : start + count] for start in (0, count, 2 * count))
+    std = error * xp.sqrt(linear_above_zero(xp, noise) + LEAST_VARIANCE)
     is_reward = np.arange(count) == 0
     unit, gain = xp.where(is_reward, error, xp.minimum(std, error)), np.where(is_reward, 1, STATE_GAIN).astype("f")
     offset = unit * SHIFT_LIMIT * xp.tanh(offset * gain / SHIFT_LIMIT)

@@ -16,7 +16,8 @@ from mbpo_tf.nn.small_network import STEPS_PER_FIT, SmallNetwork, transition_inp
 
 LEARNING_RATE = 5e-3
 EXAMPLES_PER_BATCH = 128
-SCATTER = 0.5  # at most, in stds of the real transitions
+# At most, in stds of the real transitions. A flag's boundary may lie far from them, so a few of its examples go far.
+SCATTER, FAR_SCATTER = 0.5, 6.0
 
 
 class DistilledRule:
@@ -62,7 +63,8 @@ class DistilledRule:
     def _examples(self, real: Batch, count: int, rng: np.random.Generator) -> list[np.ndarray]:
         """Observations, actions, next observations and the rule's answers, which are all finite."""
         drawn = rng.integers(len(real.obs), size=count)
-        width = SCATTER * rng.random((count, 1), np.float32)
+        share = rng.random((count, 1), np.float32)
+        width = FAR_SCATTER * share**5 if self._is_flag else SCATTER * share
 
         def scattered(values: np.ndarray) -> np.ndarray:
             return values[drawn] + width * values.std(axis=0) * rng.standard_normal((count, values.shape[1]), "f")

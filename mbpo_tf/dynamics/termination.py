@@ -19,7 +19,7 @@ from mbpo_tf.envs.rules import FEWEST_WRONG_FLAGS, FlagCounts
 from mbpo_tf.nn import weights
 from mbpo_tf.nn.backend import Tensor, tf
 from mbpo_tf.nn.layers import MLP, Standardizer
-from mbpo_tf.nn.small_network import SmallNetwork, stratified_batches
+from mbpo_tf.nn.small_network import SmallNetwork, linear_above_zero, stratified_batches
 from mbpo_tf.policies.actors import clip, forward
 
 LEARNING_RATE = 5e-3
@@ -34,15 +34,10 @@ MEMORY = 0.95
 # So that one confident mistake does not decide the contest.
 LEAST_CHANCE = 2e-3
 
-# The cautious network's hazard is linear in its output down to about the mean hazard over this.
-LINEAR_RANGE = 4
-
 
 def as_logits(outputs: Any, mean_hazard: Any, library: Any = tf.math) -> Any:
-    """The cautious network gives a hazard. A logit would flatten a risk that falls in a straight line to 0."""
-    steep = LINEAR_RANGE * (1 + outputs)
-    softplus = np.logaddexp(steep, 0) if library is np else tf.nn.softplus(steep)
-    return library.log(library.expm1(library.minimum(mean_hazard * softplus / LINEAR_RANGE + 1e-9, 20.0)))
+    """The cautious network gives a hazard, as a multiple of the mean one."""
+    return library.log(library.expm1(library.minimum(mean_hazard * linear_above_zero(library, outputs) + 1e-9, 20.0)))
 
 
 def deciding_columns(next_obs: np.ndarray, ends: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A small network with its own optimiser, for what a model learns beside its dynamics."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,14 @@ FIRST_FITS = 8
 PRIOR_PRECISION = 30.0
 # The sparse prior lets any pattern through, but makes each input that it uses cost something.
 GROUP_LASSO, SPARSE_PRECISION = 0.06, 0.002
+# A multiple of a mean is linear in the network's output down to about 1 over this.
+LINEAR_RANGE = 4
+
+
+def linear_above_zero(xp: Any, outputs: Any) -> Any:
+    """1 + outputs, kept positive. An exponential would flatten a risk that falls in a straight line to 0."""
+    steep = LINEAR_RANGE * (1 + outputs)
+    return (np.logaddexp(steep, 0) if xp is np else tf.nn.softplus(steep)) / LINEAR_RANGE
 
 
 def transition_inputs(obs: Tensor, action: Tensor, next_obs: Tensor) -> Tensor:
