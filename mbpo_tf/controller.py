@@ -59,6 +59,10 @@ class Controller:
         self._rescued_at: dict[int, float] = {}  # the episode's cost when the controller took it back
         self._rescue_costs: list[float] = []
 
+    @property
+    def in_office(self) -> Actor | None:
+        return self.vouched if self.is_relieved else None
+
     def has_turn(
         self, copy: int, episode_steps: int, episode_cost: float, limit: float | None, is_astray: bool
     ) -> bool:

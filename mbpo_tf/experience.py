@@ -92,8 +92,7 @@ class Experience:
             self._checks[copy].remember(given, obs)
         if not deterministic:
             return self.spaces.to_env_action(self.explore(obs, copy, action_mask))
-        actor = self._explorer() if self._background else self.actor()
-        return self.spaces.to_env_action(masked_action(actor, obs, None, self.spaces.allowed(action_mask)))
+        return self.spaces.to_env_action(masked_action(self.actor(), obs, None, self.spaces.allowed(action_mask)))
 
     def explore(self, obs: np.ndarray, copy: int = 0, action_mask: Any = None) -> np.ndarray:
         """The exploring action in [-1, 1], for a flat observation."""
@@ -109,8 +108,9 @@ class Experience:
 
     def actor(self) -> Actor:
         """The policy that is evaluated and saved: the agent's, or else the one that has relieved a controller."""
-        controller = self.exploration.controller
-        return (controller.vouched if controller and controller.is_relieved else None) or self.agent.actor()
+        if (controller := self.exploration.controller) and (in_office := controller.in_office):
+            return in_office
+        return self._background.actor if self._background else self.agent.actor()
 
     def _explorer(self) -> Actor:
         return self._background.actor if self._background else self.agent.explorer()

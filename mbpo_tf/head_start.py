@@ -1,24 +1,21 @@
 """Starting from what is known already: a loaded model, a log or a controller; and outgrowing it with real steps."""
 
 import logging
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mbpo_tf.buffers import FACTS, ReplayBuffer
 from mbpo_tf.config.schedule import HANDOVER_STEPS
 from mbpo_tf.config.schema import Config
-from mbpo_tf.controller import Controller
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.core.transitions import Batch, Layout
+from mbpo_tf.core.transitions import Layout
 from mbpo_tf.datasets.preparation import TrainingData
-from mbpo_tf.dynamics import counterfactual
 from mbpo_tf.dynamics.io.files import SavedModel
 from mbpo_tf.envs.collector import collect
 from mbpo_tf.envs.rules import choose_objective, choose_reward, relabelled
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task, UnnamedTask
-from mbpo_tf.policies.actors import Actor, SavedActor
 
 if TYPE_CHECKING:
     from mbpo_tf.agents.agent import Agent
@@ -34,14 +31,6 @@ WRONG_ERROR_FACTOR = 10
 LEAST_REWARD_CHANGE = 0.05
 # Of the rollouts' steps. The model's own data has 5%.
 MOST_UNFAMILIAR = 0.2
-# The policy is tried on so many of the controller's stretches, of at most so many steps.
-TRIAL_STRETCHES, TRIAL_STEPS = 16, 100
-# Of the controller's return: what a policy that has taken over may lose, in the elites' mean, and still go on.
-TOLERANCE = 0.06
-# Of the range of the real observations.
-MOST_STRAYED = 0.1
-# Of the largest cost, in a whole trial. A learned chance is never quite 0, and a limit may be.
-NEGLIGIBLE_COST = 0.5
 
 
 def start_states(config: Config, model: SavedModel, name: str, spaces: Spaces, task: Task | None) -> TrainingData:
@@ -67,24 +56,6 @@ def start_states(config: Config, model: SavedModel, name: str, spaces: Spaces, t
     )
 
 
-def by_episode(rows: np.ndarray, layout: Layout) -> np.ndarray:
-    """Each transition straight after the one that led to it, since the copies of a vector environment take turns."""
-    real = layout.split(rows)
-    episodes: list[int] = []
-    waiting: dict[bytes, int] = {}
-    for obs, next_obs, has_ended in zip(real.obs, real.next_obs, real.terminal + real.timeout, strict=True):
-        episodes.append(waiting.pop(obs.tobytes(), len(episodes)))
-        if not has_ended:
-            waiting[next_obs.tobytes()] = episodes[-1]
-    return rows[np.argsort(episodes, kind="stable")]
-
-
-class _Trial(NamedTuple):
-    has_passed: bool
-    merit: float
-    is_within_limit: bool
-
-
 class HeadStart:
     """What holds the agent near its first data fades over the first real steps.
 
@@ -92,16 +63,10 @@ class HeadStart:
     """
 
     def __init__(
-        self,
-        config: Config,
-        agent: "Agent",
-        rollouts: "Rollouts",
-        model: "LearnedModel",
-        buffer: ReplayBuffer,
-        controller: Controller | None,
+        self, config: Config, agent: "Agent", rollouts: "Rollouts", model: "LearnedModel", buffer: ReplayBuffer
     ) -> None:
         self._config, self._agent, self._rollouts, self._buffer = config, agent, rollouts, buffer
-        self._model, self._differentiable, self._controller = model, model.differentiable, controller
+        self._model, self._differentiable = model, model.differentiable
         self._outgrows_model = config.starts_in_model and not config.model.freeze
         can_restart = self._outgrows_model and agent.can_save and not config.agent.load
         self._untrained_agent = agent.state() if can_restart else None
@@ -122,39 +87,6 @@ class HeadStart:
             buffer.forget_before(buffer.given * min(new, HANDOVER_STEPS) // HANDOVER_STEPS)
         if self._outgrows_model or self._config.starts_as_copy:
             self._limit_caution(max(1 - new / HANDOVER_STEPS, 0))
-
-    def after_delivery(self, step_limit: float | None) -> None:
-        """The newest policy and the one in office replay the controller's steps. The better acts, if it passes."""
-        controller, buffer = self._controller, self._buffer
-        if not controller or not len(rows := buffer.rows(buffer.given, controller.acted_until)):
-            return
-        real, newest = buffer.layout.split(by_episode(rows, buffer.layout)), self._agent.explorer()
-        rivals = [newest, *filter(None, [controller.vouched if controller.is_relieved else None])]
-        trials = [self._trial(actor, real, step_limit, controller.is_relieved) for actor in rivals]
-        if self._differentiable and not trials[0].is_within_limit:  # though short lookaheads may show no excess
-            self._differentiable.step_limit.assign(0)
-        controller.is_relieved = max(trials).has_passed
-        if controller.is_relieved:
-            winner = rivals[trials.index(max(trials))]
-            controller.vouched = winner if isinstance(winner, SavedActor) else None
-            controller.acted_until = buffer.end if controller.acted_until is None else controller.acted_until
-
-    def _trial(self, actor: Actor, real: Batch, step_limit: float | None, has_taken_over: bool) -> _Trial:
-        ruled, (log, is_logged) = self._model.env, counterfactual.stretches(real, TRIAL_STEPS, TRIAL_STRETCHES)
-        theirs = counterfactual.logged(log, is_logged)
-        ours = np.array([counterfactual.replay(ruled, each, log, is_logged, actor.act) for each in ruled.model.elites])
-        rewards, costs, _, travels = ours.sum(axis=-1).T
-        # A large constant in the rewards would otherwise make any loss look small.
-        at_stake = min(abs(theirs.reward).sum(), np.ptp(real.reward) * is_logged.sum() or np.inf)
-        gains = (rewards - theirs.reward.sum()) / max(at_stake, 1e-30)
-        is_good = gains.mean() > -TOLERANCE if has_taken_over else gains.min() > 0
-        largest = float(ruled.costs.largest) if ruled.costs else 0
-        allowed = max((step_limit or 0) * is_logged.sum(), theirs.cost.sum(), NEGLIGIBLE_COST * largest)
-        is_within_limit = step_limit is None or bool(costs.mean() <= allowed)
-        if self._differentiable and self._differentiable.is_fenced and not largest:
-            is_good &= ours[:, 2].mean(axis=0).max() <= MOST_STRAYED  # the limit may lie anywhere out there
-        merit = np.nan_to_num(np.mean(rewards - self._config.env.action_change_cost * travels), nan=-np.inf)
-        return _Trial(bool(is_good and is_within_limit), float(merit), is_within_limit)
 
     def _restart_agent(self) -> None:
         self._limit_caution(0)

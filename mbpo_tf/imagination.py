@@ -12,6 +12,7 @@ from mbpo_tf.exploration import Exploration, usual_reward
 from mbpo_tf.head_start import HeadStart
 from mbpo_tf.rollouts import Rollouts
 from mbpo_tf.runs.metrics import Metrics
+from mbpo_tf.trial import hold_trial
 
 
 class Imagination:
@@ -29,7 +30,7 @@ class Imagination:
     ) -> None:
         self._model, self._rollouts, self._agent, self._real, self._config = model, rollouts, agent, real, config
         self._exploration = exploration
-        self.head_start = HeadStart(config, agent, rollouts, model, real, exploration.controller)
+        self.head_start = HeadStart(config, agent, rollouts, model, real)
         self.pool = rollouts.pool.copy(room=rollouts.pool.capacity) if model.is_copied else rollouts.pool
         self.metrics: Metrics = {}
         """Of the latest round that has reached the agent."""
@@ -98,7 +99,9 @@ class Imagination:
                 self.metrics["curiosity"] = curiosity
                 curiosity *= usual_reward(self._real.layout.split(self._real.rows()).reward)
             inside.set_curiosity(curiosity)
-        self.head_start.after_delivery(step_limit)
+        if controller := self._exploration.controller:
+            change_cost = self._config.env.action_change_cost
+            hold_trial(controller, self._agent.explorer(), self._model, self._real, step_limit, change_cost)
         self._is_behind = False
 
     @property

@@ -159,7 +159,7 @@ class Planner:
         """What the agent would do in the model [H, A]."""
         assert self._agent
         own = self._agent.spaces
-        actor = self._agent.agent.actor() if isinstance(self._agent, Learner) else self._agent.actor
+        actor = self._agent.actor() if isinstance(self._agent, Learner) else self._agent.actor
 
         def choose(step: int, now: np.ndarray) -> np.ndarray:
             return self._spaces.from_env_action(own.to_env_action(actor.act(now))).clip(-1, 1)

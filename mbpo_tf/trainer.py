@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from mbpo_tf.callbacks.diagnostics import DivergenceWarning, ExplorationArrays, QBias, TrajectoryPlots
+from mbpo_tf.callbacks.diagnostics import DeadTimeWarning, DivergenceWarning, ExplorationArrays, QBias, TrajectoryPlots
 from mbpo_tf.callbacks.evaluation import BestPolicy, Evaluation, HoldoutScores, LimitWarning, ModelReturn
 from mbpo_tf.callbacks.protocol import CallbackList
 from mbpo_tf.callbacks.recording import PhaseTimer, Recorder, StepCounter
@@ -40,6 +40,7 @@ class Trainer:
             HoldoutScores(plan.data),
             ModelReturn(plan.eval_task),
             DivergenceWarning(),
+            DeadTimeWarning(),
             LimitWarning(folder),
             ExplorationArrays(folder.exploration, config.log),
             TrajectoryPlots(folder.trajectories, plan.eval_task, config.log),

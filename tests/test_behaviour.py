@@ -34,7 +34,7 @@ CASES = {
     "Slider": Case(-2, 1.2),
     "TinySlider": Case(-2e-4, 1.2e-4),
     "HugeSlider": Case(-2e4, 1.2e4),
-    "Delay": Case(-12, 1.2),
+    "Delay": Case(-np.inf, 1.2),  # the floor needs a history, and has a test of its own
     "NoisySensors": Case(-10, 1.2),
     "HeavyTails": Case(-8, 1.2),
     "Clutter": Case(-4, 1.2),
@@ -55,6 +55,7 @@ def score(run, env, steps=30_000):
     env = gym.make(f"known_tasks:{env}-v0") if isinstance(env, str) else env
     for seed in range(steps // env.spec.max_episode_steps):
         obs, is_over = env.reset(seed=seed)[0], False
+        policy.reset()
         returns.append(0.0)
         while not is_over:
             obs, reward, terminated, truncated, _ = env.step(policy.act(obs))
@@ -125,6 +126,18 @@ def test_the_default_reaches_the_floor_and_is_no_worse_than_no_model(task):
     ours, control = (score(train(task, overrides, steps), task) for overrides in ({}, NO_MODEL))
     print(f"{task}: {ours:.4g}, and {control:.4g} with no model")
     assert ours >= max(floor, control - tie)
+
+
+@pytest.mark.slow
+def test_a_history_makes_up_for_a_delay():
+    print(reached := score(train("Delay", {"env.history": 3}), "Delay"))
+    assert reached >= -4
+
+
+@pytest.mark.parametrize(("task", "remedies"), [("Delay", ["env.history=3."]), ("Slider", [])])
+def test_a_delay_is_reported_once_with_its_remedy(task, remedies, caplog):
+    train(task, {"epoch_length": 1, "jit": False} | NO_MODEL, steps=1002)
+    assert [message.split()[-1] for message in caplog.messages if "steps late" in message] == remedies
 
 
 @pytest.mark.slow

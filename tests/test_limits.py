@@ -85,6 +85,19 @@ def test_a_few_violations_show_a_limit_on_one_observation():
         np.testing.assert_allclose(costs(others, np.zeros((100, 1)), others), cost, atol=0.1)
 
 
+def test_the_copy_of_a_rule_knows_a_limit_that_no_real_step_came_near():
+    rng, layout = np.random.default_rng(0), Layout(4, 1)
+    obs = rng.normal(size=(1000, 4)).clip(-2, 2).astype(np.float32)
+    buffer = ReplayBuffer(layout, 1000)
+    buffer.add(layout.pack(Batch(obs, rng.normal(0, 0.1, (1000, 1)), 0, obs + rng.normal(0, 0.1, obs.shape), 0, 0)))
+    costs = CostModel(lambda obs, action, next_obs: abs(next_obs[:, 0]) > 5, layout, 0, distils=True)
+    costs.fit(buffer, 0, 0)
+    for level, cost in ((-6, 1), (-4, 0), (4, 0), (6, 1)):
+        others = np.column_stack([np.full(100, level, np.float32), obs[:100, 1:]])
+        shares = costs.shares(others, np.full((100, 1), 0.3, np.float32), others)[0]
+        assert np.mean(shares) == pytest.approx(cost, abs=0.2)
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [

@@ -17,8 +17,10 @@ from mbpo_tf.core.choices import masked_action
 from mbpo_tf.core.seeding import Stream, generator
 from mbpo_tf.core.storage import write_arrays
 from mbpo_tf.dynamics.assessment import compare_trajectories, plot_trajectories
+from mbpo_tf.dynamics.counterfactual import by_episode
 from mbpo_tf.envs.rules import Rule
 from mbpo_tf.envs.task import EnvironmentFault, Task
+from mbpo_tf.estimation.influence import influence_in
 from mbpo_tf.learner import Learner
 from mbpo_tf.runs.metrics import Metrics, prefixed
 
@@ -30,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 # Early in training, values overshoot the bound by a little and come back.
 Q_WARNING_FACTOR = 3
+DEAD_TIME_STEPS = 1000
 STATES = 3000
 ACTIONS_PER_STATE = 20
 # A return counts as complete once the steps that it lacks would weigh less than this.
@@ -55,6 +58,23 @@ class DivergenceWarning:
             )
 
 
+class DeadTimeWarning:
+    """A history changes what the policy and the model take, so only the user can add one."""
+
+    has_looked = False
+
+    def on_epoch_end(self, learner: Learner, metrics: Metrics) -> None:
+        buffer = learner.replay_buffer
+        if not self.has_looked and learner.env_steps >= DEAD_TIME_STEPS and learner.spaces.history == 1:
+            self.has_looked = True
+            rows = by_episode(buffer.rows(buffer.end - DEAD_TIME_STEPS), buffer.layout)
+            if steps := influence_in(buffer.layout.split(rows)).dead_time:
+                logger.warning(
+                    f"An action shows in the observations {steps} steps late, and the policy cannot see what is on "
+                    f"its way. It may oscillate: start again with env.history={steps + 1}."
+                )
+
+
 @dataclass
 class TrajectoryPlots:
     """A real and an imagined trajectory from one state."""
@@ -67,7 +87,7 @@ class TrajectoryPlots:
         task, model = self.task, learner.model
         if task and model and model.is_settled and is_nth_epoch(metrics["epoch"], self.config.trajectory_every):
             rng, name = generator(learner.config.seed, Stream.TRAJECTORY, learner.position), _file_name(learner)
-            arrays = compare_trajectories(task, learner.agent.actor(), model.env, self.config.trajectory_length, rng)
+            arrays = compare_trajectories(task, learner.actor(), model.env, self.config.trajectory_length, rng)
             task.rest()
             write_arrays(self.folder / f"{name}.npz", arrays)
             plot_trajectories(self.folder / f"{name}.png", arrays, f"{task.name} at {learner.where}", task.spaces)

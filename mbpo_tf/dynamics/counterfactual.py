@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from mbpo_tf.core.choices import is_choice
-from mbpo_tf.core.transitions import Batch
+from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.envs.history import action_change, outcome_with_past
 
 if TYPE_CHECKING:
@@ -51,6 +51,18 @@ class Steps(NamedTuple):
     next_obs: np.ndarray
     cost: np.ndarray
     alive: np.ndarray
+
+
+def by_episode(rows: np.ndarray, layout: Layout) -> np.ndarray:
+    """Each transition straight after the one that led to it, since the copies of a vector environment take turns."""
+    real = layout.split(rows)
+    episodes: list[int] = []
+    waiting: dict[bytes, int] = {}
+    for obs, next_obs, has_ended in zip(real.obs, real.next_obs, real.terminal + real.timeout, strict=True):
+        episodes.append(waiting.pop(obs.tobytes(), len(episodes)))
+        if not has_ended:
+            waiting[next_obs.tobytes()] = episodes[-1]
+    return rows[np.argsort(episodes, kind="stable")]
 
 
 def bounds_of(real: Batch) -> tuple[np.ndarray, np.ndarray]:

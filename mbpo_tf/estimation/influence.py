@@ -30,6 +30,8 @@ class Influence(NamedTuple):
     """bool [S]"""
     history: int
     """The model needs so many steps of it, because of a dead time or a state that was not logged."""
+    dead_time: int
+    """The steps after which an action shows far more than it does at once, or 0."""
 
 
 def influence_in(real: Batch) -> Influence:
@@ -55,12 +57,14 @@ def influence_in(real: Batch) -> Influence:
     curves = np.tanh(present @ weights[1:] / np.sqrt(len(weights)) + weights[0])
     rest = unexplained(np.hstack([present, curves]), real.next_obs - real.obs)
     prompt = _correlation(surprise, unexplained(obs, real.next_obs - real.obs)).max()
-    history, least = 1, min(LEAST_LATE_CORRELATION, prompt / 2)
+    history, least, strengths = 1, min(LEAST_LATE_CORRELATION, prompt / 2), [2 * prompt]
     for steps in range(1, LONGEST_HISTORY):
         cause = earlier(surprise, steps)
-        is_late = ((_correlation(cause, rest) > least) & (_significance(cause, rest) > SIGNIFICANT)).any(axis=0)
+        late = _correlation(cause, rest) * (_significance(cause, rest) > SIGNIFICANT)
+        is_late = (late > least).any(axis=0)
         history, is_steered = steps + 1 if is_late.any() else history, is_steered | is_late
-    return Influence(is_steered, history)
+        strengths.append(late.max())
+    return Influence(is_steered, history, int(np.argmax(strengths)))
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:
