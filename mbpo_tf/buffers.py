@@ -15,6 +15,8 @@ from mbpo_tf.envs.spaces import Spaces
 if TYPE_CHECKING:
     from mbpo_tf.hindsight import Hindsight
 
+SPARSE_SHARE = 0.1
+
 
 class ReplayBuffer:
     """A ring that holds the transitions numbered `first` to `end - 1`, counting every one ever added.
@@ -93,6 +95,14 @@ class ReplayBuffer:
 
     def complete_positions(self) -> np.ndarray:
         return np.flatnonzero(~self.lacks_next())
+
+    def rare_rewards(self) -> np.ndarray:
+        """If nearly every step pays the same, the positions of those that pay more. An ending's reward has a network
+        of its own, and a goal's has hindsight, so neither is among them."""
+        real = self.layout.split(self.rows())
+        usual = np.median(real.reward)
+        is_sparse = (real.reward != usual).mean() <= SPARSE_SHARE and not (self.spaces and self.spaces.goal)
+        return np.flatnonzero(is_sparse & (real.reward > usual) & (real.terminal == 0))
 
     def lots(self) -> np.ndarray:
         """For each position, a number in [0, 1) that its transition keeps for good. Any range of them picks an even

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 Policy = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 # Long rollouts go in slices of start states, each about a second's work, so that a run can stop between them.
 TRANSITIONS_PER_SLICE = 250_000
+# A rollout that is to meet a rare reward starts at most so many steps before it.
+LEAD_IN = 20
 
 
 @dataclass
@@ -99,10 +101,9 @@ RULE_METHODS = {
 class ConfiguredRule:
     """The rule that the `rollout` keys describe."""
 
-    def __init__(self, config: RolloutConfig, model: "RuledModel") -> None:
+    def __init__(self, config: RolloutConfig, model: "RuledModel", seeks_rare_rewards: bool = False) -> None:
         self.needs_disagreement = config.max_disagreement is not None or config.penalty == "auto"
-        self._config = config
-        self._model = model
+        self._config, self._model, self._seeks_rare_rewards = config, model, seeks_rare_rewards
         self.skips_given = False
         """Whether to start only from the run's own states, since a loaded model's are of another goal."""
 
@@ -110,11 +111,15 @@ class ConfiguredRule:
         return rollout_length(self._config.schedule, epoch)
 
     def starts(self, replay_buffer: ReplayBuffer, rng: np.random.Generator) -> np.ndarray:
-        """Uniform draws, each used `repeats` times."""
+        """Uniform draws, each used `repeats` times. Half may lead up to a rare reward instead."""
         count, repeats = self._config.batch_size, self._config.repeats
         own = replay_buffer.end - replay_buffer.given if self.skips_given else 0
         oldest = max(len(replay_buffer) - own, 0) if own else 0
-        return rng.integers(oldest, len(replay_buffer), size=-(-count // repeats)).repeat(repeats)[:count]
+        starts = rng.integers(oldest, len(replay_buffer), size=-(-count // repeats))
+        if self._seeks_rare_rewards and len(rare := replay_buffer.rare_rewards()):
+            half = len(starts) // 2
+            starts[1::2] = np.maximum(rng.choice(rare, half) - rng.integers(LEAD_IN, size=half), oldest)
+        return starts.repeat(repeats)[:count]
 
     def keep(self, step: RolloutStep) -> np.ndarray:
         """Stop where the elites disagree more than they do at real states (MACURA, Frauenknecht et al. 2024)."""
@@ -151,13 +156,14 @@ class Rollouts:
     seed: int = 0
     own_rule: Any = None
     hindsight: Hindsight | None = None
+    seeks_rare_rewards: bool = False
     metrics: Metrics = field(default_factory=dict)
     """Of the latest round of rollouts."""
     _rounds: int = 0
     _counts: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
-        configured, own = ConfiguredRule(self.config, self.model), self.own_rule
+        configured, own = ConfiguredRule(self.config, self.model, self.seeks_rare_rewards), self.own_rule
         self.configured = configured
         if own is not None:
             parts.check_hooks(own, "rollout rule", RULE_METHODS)

@@ -57,3 +57,20 @@ def test_each_batch_has_its_share_of_real_rows(batch, ratio, real):
 def test_a_constant_column_has_a_std_of_one():
     rows = np.column_stack([np.full(5000, 0.1), np.tile([1, 5], 2500)]).astype(np.float32)
     np.testing.assert_allclose(mean_and_std(rows), [[0.1, 3], [1, 2]])
+
+
+@pytest.mark.parametrize(
+    ("rewards", "rare"),
+    [
+        ({3: 1, 40: 2}, [3, 40]),
+        ({3: -5, 40: 1}, [40]),
+        ({99: 1}, []),  # which ends the episode
+        (dict.fromkeys(range(11), 1), []),
+    ],
+)
+@pytest.mark.parametrize("usual", [0, -1])
+def test_rare_rewards_are_those_above_what_nearly_every_step_pays(rewards, rare, usual):
+    layout, paid = Layout(1, 1), usual + np.array([rewards.get(step, 0) for step in range(100)])
+    buffer, obs = ReplayBuffer(layout, 100), np.zeros((100, 1))
+    buffer.add(layout.pack(Batch(obs, obs, paid, obs, np.arange(100) == 99, 0)))
+    assert buffer.rare_rewards().tolist() == rare

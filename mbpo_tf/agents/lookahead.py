@@ -19,6 +19,7 @@ from mbpo_tf.agents.limits import Limit
 from mbpo_tf.agents.sac import SoftActor, actor_loss, choice_loss
 from mbpo_tf.agents.setup import AgentSetup
 from mbpo_tf.config.algorithm_sections import ExploreConfig
+from mbpo_tf.core.choices import is_choice
 from mbpo_tf.nn import weights
 from mbpo_tf.nn.backend import Tensor, tf
 from mbpo_tf.nn.distributions import Noise, action_log_prob, standard_normal_log_prob
@@ -70,7 +71,9 @@ class Lookahead:
         self.policy, self.average = (GaussianPolicy(setup, name, swish) for name in ("actor", "average"))
         weights.copy(self.policy.network, into=self.average.network)
         self.value_scale = tf.Variable(1.0)
-        self.critics = Critics(setup, swish, self.value_scale)
+        # Choices alone need no gradient from the critics, which can then follow a value's sharp edges.
+        has_gradient = not is_choice(setup.choices, setup.act_dim).all()
+        self.critics = Critics(setup, swish if has_gradient else tf.nn.relu, self.value_scale)
         self.soft = SoftActor(setup, explore, self.policy, self.critics, centred=True)
         if self.config.target_entropy == "auto" and self.soft.continuous_dim:
             self.soft.target_entropy += min(HIGHEST_TARGET_ENTROPY + self.soft.continuous_dim, 0)

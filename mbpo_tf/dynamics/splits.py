@@ -12,6 +12,8 @@ from mbpo_tf.dynamics.io.files import SavedModel
 RECENT_STEPS = 2000
 # Scoring the holdouts after each short pass over a small buffer would take longer than the passes.
 STEPS_PER_FOLD_PASS = 256
+# Of a pass. Among thousands of others, a handful of rewards would be taken for noise.
+RARE_SHARE = 1 / 16
 # Between the rows of a file's sample, in mean gaps.
 WIDEST_GAP = 2
 
@@ -63,16 +65,19 @@ class Split:
         size = STEPS_PER_FOLD_PASS * config.batch_size if in_folds else len(rest[0])
         self.training = np.arange(len(buffer)) if in_folds else rest[0]
         self._rest, self._size, self._config = rest, size, config
+        self._rare = buffer.rare_rewards() if in_folds else np.empty(0, int)
         self.bootstrap = None if in_folds else self._draw(rng)
 
     def _draw(self, rng: np.random.Generator) -> np.ndarray:
-        recent = int(self._config.recent_share * self._size)
-        return np.array(
-            [
-                np.append(rng.choice(rows[-RECENT_STEPS:], recent), rng.choice(rows, self._size - recent))
-                for rows in self._rest
-            ]
-        )
+        recent, for_rare = int(self._config.recent_share * self._size), math.ceil(RARE_SHARE * self._size)
+
+        def of_member(rows: np.ndarray) -> np.ndarray:
+            drawn = np.append(rng.choice(rows[-RECENT_STEPS:], recent), rng.choice(rows, self._size - recent))
+            if len(rare := np.intersect1d(self._rare, rows)):
+                drawn[-for_rare:] = rng.choice(rare, for_rare)
+            return drawn
+
+        return np.array(list(map(of_member, self._rest)))
 
     def batches(self, rng: np.random.Generator) -> np.ndarray:
         """One shuffled pass [steps, E, B]. The last batch is filled up from the start, to keep its shape."""

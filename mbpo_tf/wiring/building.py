@@ -200,7 +200,15 @@ def _build_rollouts(plan: Plan, model: LearnedModel, hindsight: Hindsight | None
     config, spaces, rule = plan.config, plan.spaces, _own_rule(plan, "rollout")
     pool, capacity = ReplayBuffer(plan.layout, largest_model_pool(config), spaces), partial(model_pool_capacity, config)
     rollouts = Rollouts(
-        model.newest, pool, config.rollout, config.model.train_freq, capacity, config.seed, rule, hindsight
+        model.newest,
+        pool,
+        config.rollout,
+        config.model.train_freq,
+        capacity,
+        config.seed,
+        rule,
+        hindsight,
+        config.looks_ahead,
     )
     if config.looks_ahead and has_method(rule, "penalty"):
         raise InputError(

@@ -22,6 +22,7 @@ from mbpo_tf.envs.rules import Rules, never
 from mbpo_tf.nn import losses
 from mbpo_tf.nn.backend import keras, tf
 from mbpo_tf.nn.distributions import Noise
+from mbpo_tf.rollouts import ConfiguredRule
 
 OBS, ACTION = np.split(np.random.default_rng(0).uniform(-1, 1, (7, 3)).astype(np.float32), [2], axis=1)
 
@@ -146,6 +147,16 @@ def test_the_newest_steps_get_their_share_of_a_refit():
         np.random.default_rng(0),
     )
     assert np.mean(split.bootstrap >= 18_000) == pytest.approx(0.25 + 0.75 * 0.1, abs=0.01)
+
+
+def test_a_rare_reward_gets_its_share_of_a_refit_and_of_the_rollouts():
+    layout, obs, rng = Layout(2, 1), np.zeros((5000, 2)), np.random.default_rng(0)
+    buffer = filled(layout.pack(Batch(obs, obs[:, :1], np.arange(5000) == 3000, obs, 0, 0)))
+    split = Split(buffer, 4, ModelConfig(holdout_ratio=0.25), True, rng)
+    shares = np.mean(split.batches(rng) == 3000, axis=(0, 2))
+    np.testing.assert_allclose(shares, [0 if 3000 in held else 1 / 16 for held in split.holdouts], atol=1e-3)
+    starts = ConfiguredRule(RolloutConfig(batch_size=1000), None, seeks_rare_rewards=True).starts(buffer, rng)
+    assert np.mean((starts > 2980) & (starts <= 3000)) == pytest.approx(0.5, abs=0.01)
 
 
 @pytest.mark.parametrize(
