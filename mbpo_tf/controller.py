@@ -31,6 +31,15 @@ def as_controller(source: Any, key: str = "warmup_policy") -> Any:
     return controller
 
 
+def _owner(controller: Any) -> Any:
+    """A bound method's memory is its object's."""
+    return getattr(controller, "__self__", controller)
+
+
+def reset(controller: Any) -> None:
+    getattr(_owner(controller), "reset", lambda: None)()
+
+
 def controlled(controller: Any, obs: np.ndarray, spaces: Spaces, name: str) -> np.ndarray:
     """Its action in [−1, 1], for a flat observation."""
     given = controller(obs[: spaces.frame_dim].copy())
@@ -83,7 +92,7 @@ class Controller:
         if copy not in self._seen:
             if copy and any(controller is other for number, other in self._instances.items() if number != copy):
                 self._refuse_shared_memory(controller)
-            getattr(controller, "reset", lambda: None)()
+            reset(controller)
         self._seen.setdefault(copy, []).append(obs.copy())
         action = controlled(controller, obs, spaces, self._name)
         if rng is None:
@@ -94,7 +103,7 @@ class Controller:
         return dithered
 
     def _refuse_shared_memory(self, controller: Any) -> None:
-        if has_method(controller, "reset"):
+        if has_method(_owner(controller), "reset"):
             raise InputError(f"{self._name} is one object, and each environment needs its own. Name its class.")
 
     def end_episode(self, copy: int, cost: float) -> None:

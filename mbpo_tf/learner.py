@@ -126,48 +126,56 @@ class Learner(Experience):
 
     def slices(self) -> Iterator[str]:
         """The work of `learn`, pausing every second or so to name its phase. It can be saved or left at any pause."""
-        config, imagination = self.config, self.imagination
         while True:
-            is_offline = self.offline_updates < config.offline_updates
-            t = 0 if is_offline else self._learned_steps - config.warmup_steps
-            clock = self.offline_updates + t
-
-            if (hindsight := self.updates.mix.hindsight) and t >= 0 and clock % config.model.train_freq == 0:
-                hindsight.review(self.replay_buffer)
-                self.largest_reward = max(self.largest_reward, hindsight.largest_reward)
+            is_offline = self.offline_updates < self.config.offline_updates
+            t = 0 if is_offline else self._learned_steps - self.config.warmup_steps
 
             # Fit the model to the replay buffer, and branch short rollouts from real states into the model pool.
-            if imagination and t >= 0:
-                yield from imagination.catch_up(clock, has_new_data=t > 0, step_limit=self._step_limit)
-            elif t >= 0 and self.exploration.controller:  # there is no model for a trial, but the copy is made
-                self.exploration.controller.is_relieved = True
+            if t >= 0:
+                yield from self._imagine(clock=self.offline_updates + t, has_new_data=t > 0)
 
             # Update the agent on batches that mix the two.
-            real_ratio = imagination.real_ratio if imagination else 1
+            real_ratio = self.imagination.real_ratio if self.imagination else 1
             if is_offline:
-                if clock == 0 and config.starts_as_copy:
-                    self.agent.imitate(self.replay_buffer)
-                    self.clone = self.agent.actor()
-                stop = offline_stop(config, self.offline_updates)
-                self.log(self.updates.offline(self.offline_updates, stop, real_ratio))
-                self.offline_updates = stop
+                self._update_offline(real_ratio)
             elif self._learned_steps < self.env_steps:
-                if self._learned_steps == 0 and imagination:
-                    imagination.head_start.before_real_steps()
-                if t >= 0 and self._background and self.env_steps - self._learned_steps > config.epoch_length:
-                    self.updates.drop(t)
-                elif t >= 0:
-                    self.log(self.updates.after_step(t, real_ratio))
-                elif t == -1 and not self.offline_updates:
-                    self.agent.prepare(self.replay_buffer.rows())
-                    if config.starts_as_copy:
-                        self.agent.imitate(self.replay_buffer)
-                if t >= -1 and (t + 1) % STEPS_BETWEEN_MASK_FITS == 0:
-                    self.agent.fit_masks(self.replay_buffer)
-                self._learned_steps += 1
+                self._update_after_step(t, real_ratio)
             else:
                 return
             yield "warm-up" if t < 0 else "updates"
+
+    def _imagine(self, clock: int, has_new_data: bool) -> Iterator[str]:
+        if (hindsight := self.updates.mix.hindsight) and clock % self.config.model.train_freq == 0:
+            hindsight.review(self.replay_buffer)
+            self.largest_reward = max(self.largest_reward, hindsight.largest_reward)
+        if self.imagination:
+            yield from self.imagination.catch_up(clock, has_new_data, self._step_limit)
+        elif self.exploration.controller:  # there is no model for a trial, but the copy is made
+            self.exploration.controller.is_relieved = True
+
+    def _update_offline(self, real_ratio: float) -> None:
+        if self.offline_updates == 0 and self.config.starts_as_copy:
+            self.agent.imitate(self.replay_buffer)
+            self.clone = self.agent.actor()
+        stop = offline_stop(self.config, self.offline_updates)
+        self.log(self.updates.offline(self.offline_updates, stop, real_ratio))
+        self.offline_updates = stop
+
+    def _update_after_step(self, t: int, real_ratio: float) -> None:
+        """The warm-up's steps have a negative `t`, and no updates."""
+        if self._learned_steps == 0 and self.imagination:
+            self.imagination.head_start.before_real_steps()
+        if t >= 0 and self._background and self.env_steps - self._learned_steps > self.config.epoch_length:
+            self.updates.drop(t)
+        elif t >= 0:
+            self.log(self.updates.after_step(t, real_ratio))
+        elif t == -1 and not self.offline_updates:
+            self.agent.prepare(self.replay_buffer.rows())
+            if self.config.starts_as_copy:
+                self.agent.imitate(self.replay_buffer)
+        if t >= -1 and (t + 1) % STEPS_BETWEEN_MASK_FITS == 0:
+            self.agent.fit_masks(self.replay_buffer)
+        self._learned_steps += 1
 
     @property
     def _step_limit(self) -> float | None:

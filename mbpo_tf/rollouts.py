@@ -116,7 +116,7 @@ class ConfiguredRule:
         own = replay_buffer.end - replay_buffer.given if self.skips_given else 0
         oldest = max(len(replay_buffer) - own, 0) if own else 0
         starts = rng.integers(oldest, len(replay_buffer), size=-(-count // repeats))
-        if self._seeks_rare_rewards and len(rare := replay_buffer.rare_rewards()):
+        if self._seeks_rare_rewards and len(rare := np.setdiff1d(replay_buffer.rare_rewards(), np.arange(oldest))):
             half = len(starts) // 2
             starts[1::2] = np.maximum(rng.choice(rare, half) - rng.integers(LEAD_IN, size=half), oldest)
         return starts.repeat(repeats)[:count]

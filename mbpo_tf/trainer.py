@@ -18,6 +18,7 @@ from mbpo_tf.learner import Learner
 from mbpo_tf.realtime import short_pauses
 from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.runs.metrics import Metrics
+from mbpo_tf.runs.migrations import upgrade_best_policy
 from mbpo_tf.wiring import saving
 
 logger = logging.getLogger(__name__)
@@ -49,7 +50,7 @@ class Trainer:
         # `BestPolicy` comes after the user's callbacks, since one of those may make this epoch the last.
         self.callbacks = CallbackList([*measurements, *callbacks, BestPolicy(folder, stop), self.timer, self.recorder])
         self._logged_at = 0
-        self._restore()
+        self._restore(folder)
         self._rollout_slices = 0
         self._refits_seen = set() if learner.position else {0}  # how far the model was, each time between two refits
         self.state()  # so that a part that cannot be saved is refused now
@@ -203,12 +204,13 @@ class Trainer:
             "callbacks": self.callbacks.state(),
         }
 
-    def _restore(self) -> None:
+    def _restore(self, folder: RunFolder) -> None:
         if state := self.recorder.load():
             if "written_as" in state:
                 logger.warning(
                     "An older release began this run. It goes on under today's algorithm, with its own settings."
                 )
+                upgrade_best_policy(folder.best_policy, folder.candidate_policy)
             self.learner.restore(state)
             self.steps.restore(dict.fromkeys(("all", "training"), state["env_steps"]))  # unless it was saved
             self.callbacks.restore(state.get("callbacks", {}))  # `Learner.save` writes none of the trainer's state

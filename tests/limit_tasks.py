@@ -61,6 +61,7 @@ class Thermostat:
 
 
 thermostat = Thermostat()
+method = Thermostat().__call__
 
 
 def steady(obs):

@@ -134,9 +134,11 @@ def test_a_history_makes_up_for_a_delay():
     assert reached >= -4
 
 
-@pytest.mark.parametrize(("task", "remedies"), [("Delay", ["env.history=3."]), ("Slider", [])])
-def test_a_delay_is_reported_once_with_its_remedy(task, remedies, caplog):
-    train(task, {"epoch_length": 1, "jit": False} | NO_MODEL, steps=1002)
+@pytest.mark.parametrize(
+    ("task", "history", "remedies"), [("Delay", 2, ["env.history=3."]), ("Delay", 3, []), ("Slider", 1, [])]
+)
+def test_a_delay_is_reported_once_with_its_remedy(task, history, remedies, caplog):
+    train(task, {"env.history": history, "epoch_length": 1, "jit": False} | NO_MODEL, steps=1002)
     assert [message.split()[-1] for message in caplog.messages if "steps late" in message] == remedies
 
 

@@ -20,6 +20,7 @@ from mbpo_tf.envs.history import action_change
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import cost_in
 from mbpo_tf.nn import weights
+from mbpo_tf.wiring.plan import make_plan
 
 TINY = {"steps": 200, "warmup_steps": 100, "epoch_length": 50, "eval.episodes": 1, "rollout.batch_size": 50}
 TINY |= {"agent.hidden": [16], "agent.batch_size": 32, "agent.lookahead": 2, "agent.critic_utd": 0.2}
@@ -119,7 +120,19 @@ def test_a_bad_rule_or_limit_is_refused_before_any_step(overrides, message):
     assert not Path("run").exists()
 
 
-@pytest.mark.parametrize("controller", ["Thermostat", "thermostat", "steady"])
+@pytest.mark.parametrize("name", ["Thermostat", "thermostat", "steady"])
+def test_a_controller_may_be_given_as_itself(name):
+    assert config({"warmup_policy": getattr(limit_tasks, name)}).warmup_policy == f"limit_tasks:{name}"
+    with pytest.raises(mbpo_tf.InputError, match="top level of a module"):
+        config({"warmup_policy": limit_tasks.Thermostat()})
+
+
+def test_a_logs_titles_name_an_exogenous_input_on_its_plant():
+    settings = config({"dataset.columns.observations": ["heat"], "env.exogenous": ["heat"]})
+    assert list(make_plan(settings).spaces.exogenous) == [0]
+
+
+@pytest.mark.parametrize("controller", ["Thermostat", "thermostat", "method", "steady"])
 def test_a_controller_is_reset_for_each_episode_and_dithered(controller):
     settings = config({"warmup_policy": f"limit_tasks:{controller}", "rollout.real_ratio": 1, "steps": 100})
     limit_tasks.Thermostat.resets = 0
@@ -142,11 +155,12 @@ def test_a_controller_is_reset_for_each_episode_and_dithered(controller):
 def test_the_controller_acts_until_the_model_vouches_for_the_policy(power, overrides, share, caplog):
     own = {"warmup_policy": "limit_tasks:near_the_limit", "agent.kwargs.power": power, "steps": 120}
     settings = config(overrides | own | {"model.max_steps": 128})
-    _, steps = steps_of(settings, agent=limit_tasks.FullPower)
+    run, steps = steps_of(settings, agent=limit_tasks.FullPower)
     assert np.mean([step.action[0] == power for step in steps[103:105]]) == 1 - share
     # The data ends near 0.46, and the controller takes back an episode that strays far beyond it.
     assert max(step.next_obs[0] for step in steps) < 0.7
     assert ("does not vouch for the last policy" in caplog.text) == share
+    assert json.loads((run.path / "run.json").read_text())["replaces_controller"] == (not share)
 
 
 @pytest.mark.usefixtures("short_fits")
@@ -254,7 +268,7 @@ def test_curiosity_keeps_to_the_limit_while_every_reward_is_zero():
 
 
 @pytest.mark.usefixtures("short_fits")
-def test_a_guarded_run_starts_as_a_copy_resumes_exactly_and_reports_a_limit_that_it_misses(monkeypatch, caplog):
+def test_a_guarded_run_starts_as_a_copy_resumes_exactly_and_reports_a_limit_that_it_misses(monkeypatch, caplog, mbpo):
     monkeypatch.setattr("mbpo_tf.agents.agent.CLONING_STEPS", 400)
     settings = GUARDED | {"env.kwargs.least_cost": 0.1, "env.action_change_cost": 0.1, "steps": 160}
     settings |= {"agent.lookahead": 1, "model.overlap": False}
@@ -262,6 +276,7 @@ def test_a_guarded_run_starts_as_a_copy_resumes_exactly_and_reports_a_limit_that
     assert whole.metrics[0]["eval/return_mean"] == pytest.approx(4.7, abs=1)
     assert "The cost limit is not met: at step 160 an episode costs 2," in caplog.text
     assert json.loads((whole.path / "run.json").read_text())["within_cost_limit"] is False
+    assert "broke its cost limit" in mbpo(f"export {whole.path} --format onnx")[2]
     assert_same_run(mbpo_tf.resume(mbpo_tf.train(config(settings | {"steps": 127})), steps=160), whole)
 
 

@@ -65,10 +65,12 @@ class DeadTimeWarning:
 
     def on_epoch_end(self, learner: Learner, metrics: Metrics) -> None:
         buffer = learner.replay_buffer
-        if not self.has_looked and learner.env_steps >= DEAD_TIME_STEPS and learner.spaces.history == 1:
+        if not self.has_looked and learner.env_steps >= DEAD_TIME_STEPS:
             self.has_looked = True
             rows = by_episode(buffer.rows(buffer.end - DEAD_TIME_STEPS), buffer.layout)
-            if steps := influence_in(buffer.layout.split(rows)).dead_time:
+            real, size = buffer.layout.split(rows), learner.spaces.frame_dim
+            steps = influence_in(real._replace(obs=real.obs[:, :size], next_obs=real.next_obs[:, :size])).dead_time
+            if steps >= learner.spaces.history:
                 logger.warning(
                     f"An action shows in the observations {steps} steps late, and the policy cannot see what is on "
                     f"its way. It may oscillate: start again with env.history={steps + 1}."

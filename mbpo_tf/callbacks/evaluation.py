@@ -127,8 +127,6 @@ class BestPolicy:
         score, folder, config = metrics["eval/return_mean"], self.folder, learner.config
         if score is None or not learner.agent.has_policy_file:
             return
-        if folder.best_policy.exists() and not folder.candidate_policy.exists():
-            folder.best_policy.replace(folder.candidate_policy)  # release 2 stored it untested
         task, best = learner.plan.task_state(), learner.actor()
         clock: State = {"env_steps": learner.env_steps, "offline_updates": learner.offline_updates}
         candidate = read_policy(folder.candidate_policy) if folder.candidate_policy.exists() else None

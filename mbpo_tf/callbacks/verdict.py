@@ -102,13 +102,14 @@ class Verdict:
         from mbpo_tf.estimation.judge import Judge, recipe  # loads TensorFlow
 
         plan, config, last = learner.plan, learner.config, learner.offline_updates
-        assert plan.data
-        if (recipe(config, 1, len(plan.data.rows)).max_steps or 0) < FEWEST_FIT_STEPS:
+        data = plan.data
+        assert data
+        if (recipe(config, 1, len(data.rows)).max_steps or 0) < FEWEST_FIT_STEPS:
             raise _TooSmall
         time_limit = min(
             filter(None, (plan.task.time_limit if plan.task else None, config.eval.max_steps)), default=None
         )
-        evidence = Evidence(plan.data.rows, plan.data.lacking_next, plan.spaces, plan.rules, time_limit)
+        evidence = Evidence(data.rows, data.lacking_next, plan.spaces, plan.rules, time_limit, None, data.has_episodes)
         judge = Judge(evidence, config, CHOOSING_MEMBERS.stop, self.check_stop)
         updates = [each for each in reversed(self._updates()) if each < last]
         policies = {last: Policy(learner.agent.actor(), plan.spaces)}

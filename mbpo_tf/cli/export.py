@@ -1,5 +1,6 @@
 """`mbpo export`."""
 
+import json
 from pathlib import Path
 from typing import Literal
 
@@ -55,6 +56,8 @@ def main(
         make_folder(path.parent)
         (write_onnx if name == "onnx" else write_saved_model)(path, trace_policy(actor, spaces, mask), spaces)
         say(f"Wrote {path}")
+    for doubt in _doubts(policy):
+        say(f"warning: {doubt} Do not deploy it untested.", to_stderr=True)
     if spaces.has_names:
         say(f"obs is {', '.join(spaces.names)}.")
     if actor.state()["masks"] and not mask:
@@ -63,6 +66,23 @@ def main(
         say(f"Give history as {history_size(spaces)} zeros when an episode begins, and then the last next_history.")
     if spaces.action_repeat > 1:
         say(f"Hold each action for {spaces.action_repeat} steps.")
+
+
+def _doubts(policy: str) -> list[str]:
+    """What the run found against its last policy."""
+    from mbpo_tf.runs.folder import RunFolder
+
+    folder = RunFolder(policy)
+    if not folder.holds_run():
+        return []
+    record = folder.read_record()
+    estimate = json.loads(folder.estimate.read_text())["estimate"] if folder.estimate.exists() else None
+    doubts = {
+        "The model did not vouch for this policy over the controller.": record.get("replaces_controller") is False,
+        "This policy broke its cost limit when it was last measured.": record.get("within_cost_limit") is False,
+        "This policy was not shown to be better than its log.": estimate and estimate["verdict"] != "better",
+    }
+    return [doubt for doubt, holds in doubts.items() if holds]
 
 
 def _is_replaceable(name: str, path: Path) -> bool:

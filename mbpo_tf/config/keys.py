@@ -102,7 +102,7 @@ def _explained(error: ValidationError, values: Mapping[str, Any]) -> InputError:
         reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
         if problem["type"] in ("extra_forbidden", "missing"):
             reason = f"{'it needs' if problem['type'] == 'missing' else 'it takes no'} key {path[-1]}"
-        elif key == "warmup_policy":
+        elif key == "warmup_policy" and problem["type"] != "value_error":
             reason = "should be uniform, pink or my_module:function"
         elif key == "device":
             reason = "should be auto, cpu, gpu, or a numbered one such as gpu:1"

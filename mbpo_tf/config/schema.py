@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from mbpo_tf.config.agent_section import AgentConfig
 from mbpo_tf.config.algorithm_sections import (
@@ -28,6 +28,7 @@ from mbpo_tf.config.values import (
     NonNegative,
     Numeric,
     Section,
+    by_name,
     whole,
 )
 
@@ -146,7 +147,7 @@ class Config(Section):
     """Real steps in all, warm-up included."""
     warmup_steps: CountOrZero = 5000
     """Real steps before any learning."""
-    warmup_policy: Annotated[str, Field(pattern=r"^(uniform|pink|.+:.+)$")] | None = None
+    warmup_policy: Annotated[str, Field(pattern=r"^(uniform|pink|.+:.+)$"), BeforeValidator(by_name)] | None = None
     """`uniform` or smooth `pink` noise, or [a controller](control.md) to start from.
     `null`: uniform, or a pretrained policy."""
     cost_limit: NonNegative | None = None

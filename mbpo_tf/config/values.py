@@ -1,6 +1,7 @@
 """The kinds of value that config keys take, and the base of every section."""
 
 import json
+import sys
 from contextlib import suppress
 from fractions import Fraction
 from functools import lru_cache
@@ -40,6 +41,23 @@ def _storable(kwargs: dict[str, Any]) -> dict[str, Any]:
         raise ValueError(
             "should hold only numbers, text, lists and mappings; else pass an object from Python"
         ) from None
+
+
+def by_name(value: Any) -> Any:
+    """A run must find its controller again when it resumes, so the config holds the name that its module gives it."""
+    if not callable(value):
+        return value
+    homes = (getattr(value, "__module__", ""), "__main__")
+    names = (
+        f"{home}:{name}"
+        for home in homes
+        if home in sys.modules
+        for name, each in vars(sys.modules[home]).items()
+        if each is value
+    )
+    if (name := next(names, None)) is None:
+        raise ValueError("should be a function, class or object at the top level of a module; give it a name there")
+    return name
 
 
 def whole(low: int, high: int) -> Any:

@@ -39,6 +39,8 @@ class Origin:
     """The keys of `dataset.columns` that the user gave."""
     is_continuous: bool = False
     """It is of a process that runs on, and flags no ends."""
+    has_episodes: bool = True
+    """Or else only holes and bad readings break it."""
     unused: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What was assumed, left out or found suspicious, as sentences."""
@@ -82,7 +84,7 @@ class Log:
     """What else is known of each row. Readers give these:
 
     - `episode` and `stream`: the number of its episode, and of its environment or file. `label`: the first as stored.
-    - `recording`: the count of blank rows and headers above it.
+    - `recording`: the count of blank rows and headers above it. `count`: a number that mostly moves by one a row.
     - `bare`: it has no action and no reward. `blind`: its observation is a bad reading.
 
     And `steps/` adds these:

@@ -44,6 +44,7 @@ class TrainingData:
     """Of the task if it is known, and else of the file."""
     mean_return: float
     """Of the episodes, undiscounted."""
+    has_episodes: bool = True
 
     @property
     def layout(self) -> Layout:
@@ -93,7 +94,9 @@ def prepare_data(config: Config, source: Source, task: Task | None) -> TrainingD
     held = _held_out(dataset, usual if ratio == "auto" else int(ratio * len(rows)))
     kept = ~held if held.any() else slice(None)
     lacking_next = np.flatnonzero(~dataset.next_is_real[kept])
-    data = TrainingData(rows[kept], facts[kept], lacking_next, rows[held], spaces, name, mean_return)
+    data = TrainingData(
+        rows[kept], facts[kept], lacking_next, rows[held], spaces, name, mean_return, loaded.origin.has_episodes
+    )
     _check_enough(config, source, data)
     return data
 

@@ -157,8 +157,8 @@ class LearnedModel:
             )
         self.newest.model.restore(state["model"], real)
         self.newest.restore(state["rules"])
-        if self.is_copied:  # release 2 kept no copy of a user's model
-            self._copy(**state["copy"] or {"fitted": self.newest.model.fitted(), "rules": state["rules"]})
+        if self.is_copied:
+            self._copy(**state["copy"])
         if self.differentiable:
             self.differentiable.restore(state["differentiable"])
         self.metrics, self.delivered_fits, self._refits = (

@@ -25,6 +25,7 @@ class StepCheck:
         self._ended_at: np.ndarray | None = None
         self._ended_with_jump = False
         self._runs_on = False  # from one episode into the next, as a plant does that is never reset
+        self._own_resets = 0  # those that the user made, less those that the environment did
 
     def remember(self, given: Any, obs: np.ndarray) -> None:
         self._seen = given, obs.copy()
@@ -54,6 +55,7 @@ class StepCheck:
         change = abs(next_obs - obs)
         is_jump = bool((change > JUMP * self._largest_change).any())
         goes_on = self._ended_at is not None and np.array_equal(obs, self._ended_at)
+        self._own_resets += self._ended_at is not None and not goes_on
         is_same_step = goes_on and self._ended_with_jump and not is_jump
         self._ended_at, self._ended_with_jump = next_obs.copy() if ends else None, is_jump
         if is_same_step:
@@ -62,9 +64,11 @@ class StepCheck:
                 "SAME_STEP mode returns it, so that step was taken back. On a step that ends an episode, give "
                 'info["final_obs"][copy] as next_obs.'
             )
-        if goes_on and not ends and not self._runs_on:
+        # Among few states, a reset of the user's may land where the last episode ended.
+        if goes_on and not ends and not self._runs_on and (is_jump or self._own_resets <= 0):
             self._runs_on = reward != 0 and not is_jump
             if not self._runs_on:
+                self._own_resets -= 1
                 return True
         if not ends:
             np.maximum(self._largest_change, change, out=self._largest_change)

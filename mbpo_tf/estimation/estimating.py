@@ -79,7 +79,9 @@ def estimate(
     with threadpool_limits(1, user_api="blas"):  # NumPy's idle threads would spin beside TensorFlow's
         evidence = _evidence(config, data, env, {"objective": objective, "cost": cost}, horizon)
         if limit is not None and not evidence.has_costs:
-            raise InputError("cost_limit needs a cost, and the data has none. Give a rule as env.cost=my_module:fn.")
+            raise InputError(
+                "cost_limit needs a cost, and no logged step has one above 0. Give a rule as env.cost=my_module:fn."
+            )
         obs = evidence.buffer.layout.split(evidence.buffer.rows()).obs
         players = [as_player(each, evidence.spaces, obs) for each in policies]
 
@@ -119,4 +121,6 @@ def _evidence(
     rules, dataset = rules._replace(**own, reward=own.get("objective", rules.reward)), loaded.dataset
     reward = rules.objective if dataset.has_rewards else rules.reward
     rows = labelled_rows(dataset, single, config.env, source_name(source), reward, rules.cost)
-    return Evidence(rows, np.flatnonzero(~dataset.next_is_real), spaces, rules, time_limit, horizon)
+    return Evidence(
+        rows, np.flatnonzero(~dataset.next_is_real), spaces, rules, time_limit, horizon, loaded.origin.has_episodes
+    )

@@ -33,11 +33,12 @@ class Evidence:
         rules: Rules,
         time_limit: int | None = None,
         horizon: int | None = None,
+        has_episodes: bool = True,
     ) -> None:
         real = spaces.layout.split(rows)
         first, last = bounds_of(real)
         age, is_last = np.arange(len(rows)) - first, np.arange(len(rows)) == last
-        usual, has_episodes = _usual_horizon(age[is_last] + 1, real.terminal[is_last] > 0, time_limit)
+        usual, has_episodes = _usual_horizon(age[is_last] + 1, real.terminal[is_last] > 0, time_limit, has_episodes)
         self.horizon = horizon or usual
         self._episode = time_limit or (usual if has_episodes else self.horizon)
         self.goes_on = not has_episodes or self.horizon < usual
@@ -78,7 +79,9 @@ class Evidence:
         return cost_limit and cost_limit * min(self.horizon / self._episode, 1)
 
 
-def _usual_horizon(lengths: np.ndarray, has_terminated: np.ndarray, time_limit: int | None) -> tuple[int, bool]:
+def _usual_horizon(
+    lengths: np.ndarray, has_terminated: np.ndarray, time_limit: int | None, may_have_episodes: bool
+) -> tuple[int, bool]:
     """And whether the log's unbroken pieces are episodes."""
     if (lengths[~has_terminated] == 1).sum() > len(lengths) / 2 and time_limit != 1:
         raise InputError(
@@ -86,7 +89,7 @@ def _usual_horizon(lengths: np.ndarray, has_terminated: np.ndarray, time_limit: 
             "Give its steps in the order played."
         )
     whole = (time_limit or lengths.max()) if has_terminated.any() else np.quantile(lengths, 0.5, method="lower")
-    if len(lengths) >= ENOUGH_STRETCHES and whole <= (time_limit or LONGEST_EPISODE):
+    if may_have_episodes and len(lengths) >= ENOUGH_STRETCHES and whole <= (time_limit or LONGEST_EPISODE):
         return int(time_limit if time_limit and whole >= LEAST_RECORDED * time_limit else whole), True
     return int(min(time_limit or USUAL_HORIZON, lengths.max(), max(lengths.sum() // (2 * ENOUGH_STRETCHES), 1))), False
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mbpo_tf.controller import as_controller, controlled
+from mbpo_tf.controller import as_controller, controlled, reset
 from mbpo_tf.core.errors import InputError, one_line
 from mbpo_tf.core.parts import name_of
 from mbpo_tf.dynamics.counterfactual import Act
@@ -68,7 +68,7 @@ def policy_player(name: str, policy: Policy, spaces: Spaces) -> Player:
 
 def _acting(controllers: list[Any], spaces: Spaces, name: str) -> Act:
     for controller in controllers:
-        getattr(getattr(controller, "__self__", controller), "reset", lambda: None)()
+        reset(controller)
     calls = [each if callable(each) else each.act for each in controllers]
 
     def act(obs: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """What older releases stored, brought up to today's formats."""
 
+from pathlib import Path
+
 import numpy as np
 
 from mbpo_tf.config.keys import validated
@@ -8,6 +10,8 @@ from mbpo_tf.core.storage import State
 
 # Makes a step of a sigmoid.
 _STEEP = 1e6
+# The multiple of the calibration's `error` that its head gives until it is fitted.
+_UNFITTED_STD = 1.0024155
 
 
 def with_costs(rows: np.ndarray) -> np.ndarray:
@@ -24,10 +28,13 @@ def upgrade_model(state: State, version: int) -> State:
         state["sample"] = with_costs(state["sample"])
     _upgrade_terminal_model(state.get("termination"), state["ensemble"]["shape"]["act_dim"])
     fitted = _as_fitted(state.pop("ensemble"))
+    if state.get("task"):
+        state["task"]["spaces"]["goal"] = []
     return state | fitted
 
 
 def upgrade_checkpoint(state: State, version: int) -> State:
+    state["task"]["spaces"]["goal"] = []
     if version < 2:
         _split_refits_from_rollouts(state)
     if state.get("imagination"):
@@ -42,13 +49,20 @@ def upgrade_checkpoint(state: State, version: int) -> State:
     return added | state | {"config": config.model_dump(), "written_as": version}
 
 
+def upgrade_best_policy(best: Path, candidate: Path) -> None:
+    """Release 2's had not been tried on fresh episodes, so it is only a candidate."""
+    if best.exists() and not candidate.exists():
+        best.replace(candidate)
+
+
 def _as_fitted(ensemble: State) -> State:
     """Version 2 kept its measurements inside the ensemble. It had one variance for all states, as today's calibration
     has before its head is fitted."""
     ensemble["shape"] = {"constant_noise": False, "residual": False, "history": 1, "choices": []} | ensemble["shape"]
     calibration = {name: dict(ensemble[name]) for name in ("inputs", "targets")}
     if old := ensemble.pop("calibration", None):
-        calibration["noise"] = {"error": np.minimum(np.sqrt(old.pop("variance")) / ensemble["targets"]["std"], 1)}
+        error = np.minimum(np.sqrt(old.pop("variance")) / ensemble["targets"]["std"], 1)
+        calibration["noise"] = {"error": error / _UNFITTED_STD}
         calibration["outcomes"] = old
     return {"weights": ensemble, "calibration": calibration | {"held_out": ensemble.pop("held_out", {})}}
 
@@ -105,10 +119,12 @@ def _as_rounds(old: State, rollouts: State, spaces: State) -> State:
         "terminal_model": old["terminal_model"],
         "distilled_rules": distilled,
     }
+    weights = model["weights"] if model["fits"] or model["is_loaded"] else None
+    newest = {"weights": weights, "calibration": model["calibration"]}
     model = {
         "model": model,
         "rules": rules,
-        "copy": copy and {"fitted": _as_fitted(copy["ensemble"]), "rules": rules},
+        "copy": {"fitted": _as_fitted(copy["ensemble"]) if copy else newest, "rules": rules},
         "differentiable": trust | {"correction": None, "curiosity": 0, "step_limit": 0},
         "metrics": old["metrics"] | ((copy or {}).get("undelivered") or {}),
         "refits": old["points_done"],

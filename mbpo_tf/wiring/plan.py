@@ -199,7 +199,9 @@ def _plan(config: Config, task: Task | None, own: OwnParts, resumed: RunFolder |
     name, spaces = (source.name, source.spaces) if source else _task_of_model(_pretrained(config, None, own, resumed))
     spaces = spaces.with_history(config.env.history) if source else spaces
     spaces = replace(spaces, structure=data.spaces.structure) if data and data.spaces.has_names else spaces
-    spaces = spaces.with_exogenous(config.env.exogenous)
+    # A log's titles serve the run on its plant too.
+    titles = list(config.dataset.columns.observations or ()) if not spaces.has_names else []
+    spaces = spaces.with_exogenous([titles.index(each) if each in titles else each for each in config.env.exogenous])
     check_actions(config, spaces, own.agent)
     pretrained = _pretrained(config, spaces, own, resumed) if config.uses_model else None
     if pretrained:
@@ -220,7 +222,7 @@ def _plan(config: Config, task: Task | None, own: OwnParts, resumed: RunFolder |
     )
     is_begun = resumed and (resumed.checkpoint / STATE_NAME).exists()
     if spaces.goal and resumed and (saved := read_checkpoint(resumed.checkpoint)):
-        spaces = replace(spaces, goal=saved["task"]["spaces"].get("goal", ()))  # release 2 knew no goals
+        spaces = replace(spaces, goal=saved["task"]["spaces"]["goal"])
     earlier = read_agent(config.agent.load, spaces) if config.agent.load and not is_begun else None
     with ExitStack() as stack:
         has_no_task = task is None or (isinstance(task.env, UnnamedTask) and not config.steps)
@@ -232,7 +234,9 @@ def _plan(config: Config, task: Task | None, own: OwnParts, resumed: RunFolder |
     if config.cost_limit is not None and not (
         config.steps or rules.cost or (data and data.layout.split(data.rows).cost.any())
     ):
-        raise InputError("cost_limit needs a cost, and the data has none. Give a rule as env.cost=my_module:fn.")
+        raise InputError(
+            "cost_limit needs a cost, and no logged step has one above 0. Give a rule as env.cost=my_module:fn."
+        )
     return Plan(config, name, spaces, data, rules, pretrained, memory, own, earlier)
 
 

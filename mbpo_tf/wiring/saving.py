@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,16 +15,16 @@ from mbpo_tf.runs.folder import RunFolder
 from mbpo_tf.wiring.opening import check_own_parts, write_inputs
 from mbpo_tf.wiring.plan import OwnParts, Plan, plan_for_checkpoint
 
-# A `Learner`, which imports this module.
-Saveable = Any
+if TYPE_CHECKING:
+    from mbpo_tf.learner import Learner
 
 
-def checkpoints_of(learner: Saveable, folder: RunFolder) -> Checkpoints:
+def checkpoints_of(learner: "Learner", folder: RunFolder) -> Checkpoints:
     buffers = {"real": learner.replay_buffer, "model": learner.model_pool}
     return Checkpoints(folder.checkpoint, {name: buffer for name, buffer in buffers.items() if buffer is not None})
 
 
-def checked_state(learner: Saveable) -> State:
+def checked_state(learner: "Learner") -> State:
     state, plan = learner.state(), learner.plan
     # A user's own parts may keep whatever they like.
     skipped = ["imagination/rollouts/rule/", "exploration/", *["imagination/model/"] * (plan.own_model is not None)]
@@ -39,7 +39,7 @@ def check_finite(state: State, skipped: tuple[str, ...] = ()) -> None:
             raise NonFiniteError(name)
 
 
-def write(learner: Saveable, state: State, folder: RunFolder, checkpoints: Checkpoints) -> None:
+def write(learner: "Learner", state: State, folder: RunFolder, checkpoints: Checkpoints) -> None:
     """The policy, the model, and last the checkpoint. A resume does again whatever came after that."""
     task, clock = state["task"], {"env_steps": learner.env_steps, "offline_updates": learner.offline_updates}
     if learner.agent.has_policy_file:
@@ -50,7 +50,7 @@ def write(learner: Saveable, state: State, folder: RunFolder, checkpoints: Check
     folder.update_record(**clock)
 
 
-def save_alone(learner: Saveable, path: str | os.PathLike[str]) -> None:
+def save_alone(learner: "Learner", path: str | os.PathLike[str]) -> None:
     folder, state = RunFolder(path), checked_state(learner)
     if not folder.holds_run():
         folder.check_free()
@@ -77,7 +77,7 @@ def read_plan(path: str | os.PathLike[str], own: OwnParts, trust: Iterable[str])
     return plan_for_checkpoint(config, state["task"], own, folder), folder
 
 
-def restore(learner: Saveable, folder: RunFolder) -> None:
+def restore(learner: "Learner", folder: RunFolder) -> None:
     state = checkpoints_of(learner, folder).load()
     assert state
     learner.restore(state)

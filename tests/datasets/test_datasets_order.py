@@ -193,6 +193,41 @@ def test_times_are_read_however_they_are_written(spelled):
     assert read(arrays) == (36, [])
 
 
+@pytest.mark.parametrize("title", ["iteration", "index", "seq", "Unnamed: 0", ""])
+def test_an_index_shows_lost_rows(title):
+    arrays = columns(without(THREE, 5, 6, 7), "done global_step")
+    assert read(as_csv({title: arrays.pop("global_step")} | arrays)) == (41, [1007])
+
+
+@every_container
+def test_a_count_of_something_else_costs_no_transitions(container):
+    assert read(container(columns(THREE, FLAGS) | {"iteration": np.arange(48) // 16})) == (45, [1007])
+
+
+def test_an_index_of_the_files_own_does_not_order_it():
+    assert read({"index": np.arange(48)} | columns(THREE[::-1], f"{FLAGS} time")) == (45, [1007])
+
+
+@pytest.mark.parametrize(("is_recipe", "transitions"), [(False, 38), (True, 19)])
+def test_a_step_beside_a_plants_clock_counts_unless_it_is_a_recipes(is_recipe, transitions):
+    arrays = columns(played(20) if is_recipe else played(20, 20), "step time")
+    arrays["step"] //= 5 if is_recipe else 1
+    assert read(as_csv(arrays), columns={"observations": ["obs"], "actions": ["action"]})[0] == transitions
+
+
+@pytest.mark.parametrize("title", ["Cost", "cost", "EP", "Done", "Timeout", "Terminal", "Run"])
+def test_a_plants_other_tags_are_ignored(title):
+    path = as_csv(columns(played(20), "time") | {title: np.arange(20) % 2})
+    data = load_dataset(path, columns={"observations": ["obs"], "actions": ["action"]})
+    assert (len(data), data.costs, data.terminals.any()) == (19, None, False)
+
+
+def test_a_coarse_time_shows_a_lost_row():
+    arrays = columns(without(THREE, 9), f"{FLAGS} global_step")
+    arrays["time"] = arrays.pop("global_step") // 4
+    assert read(arrays) == (40, [1007])
+
+
 def test_a_coarse_or_unsteady_time_costs_no_transitions():
     arrays, rng = columns(THREE, FLAGS), np.random.default_rng(0)
     assert read(arrays | {"time": np.arange(48) // 5}) == (45, [1007])

@@ -109,6 +109,17 @@ def test_a_false_ending_is_taken_back_from_between_other_steps():
     assert_counted(learner, [0, 10, 1, 11, 2, 12, 3, 13, 14])
 
 
+def test_an_episode_that_ends_where_the_next_begins_loses_no_step():
+    env = gym.make("FrozenLake-v1", max_episode_steps=10)
+    learner = mbpo_tf.Learner(tiny_config(None, {"jit": False}, algo="sac"), env.observation_space, env.action_space)
+    obs, _ = env.reset(seed=0)
+    for action in np.random.default_rng(0).integers(4, size=2000):
+        next_obs, reward, *ends, _ = env.step(action)
+        learner.observe(obs, action, reward, next_obs, *ends)
+        obs = env.reset()[0] if any(ends) else next_obs
+    assert learner.env_steps == 2000
+
+
 def test_a_task_that_goes_on_without_a_reset_loses_no_step():
     learner = new_learner()
     for count in range(9):

@@ -71,6 +71,7 @@ def evidence_of(lengths, terminates=False, **options):
         ([199] * 12, {"time_limit": 200}, 200, [0] * 12, 8),
         ([5, 30] * 6, {"terminates": True, "time_limit": 100}, 100, [0] * 12, 8),
         ([450, 4000], {}, 200, [0, 200, *range(0, 4000, 200)], 8),
+        ([70] * 10 + [4000], {"has_episodes": False}, 200, list(range(0, 4000, 200)), 8),
         ([1000], {}, 50, list(range(0, 1000, 50)), 8),
     ],
 )

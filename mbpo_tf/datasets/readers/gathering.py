@@ -36,6 +36,7 @@ def gather(
         hint = " If one holds the next observations, name it next_obs." * ("next_observations" not in found)
         origin.notes.append(f"These were not used: {listed(origin.unused)}.{hint}")
     origin.is_continuous = bool(origin.mapped) and not found.keys() & {*END_MARKS, "timeouts"} - {"episode"}
+    origin.has_episodes = not origin.is_continuous or "episode" in found
 
     log = Log({}, origin, keys, where=where)
     parts = _read_parts(found, read, origin)
@@ -170,6 +171,10 @@ def _split_off_last_observations(log: Log, found: Titles, read: Callable[[str, s
 
 
 def _add_clue(log: Log, name: str, title: str, stored: np.ndarray) -> None:
+    if name == "count":
+        if (abs(np.diff(values := clock_values(stored))) == 1).mean() > 0.6:
+            log.marks.setdefault("count", values)
+        return
     if name in ("step", "time"):
         values = log.clocks[title] = clock_values(stored)
         # A bare t may count steps or seconds.

@@ -31,8 +31,9 @@ KEYS = {
 PUBLISHED = {key: name for name, keys in KEYS.items() for key in keys}
 _STATE = "(obs|observations?|states?)"
 _NUMBER = "(ids?|idx|index|no|nr|num|number)?"
-# Columns that tell which rows follow each other. A log may have several of each kind.
-CLUES = ("episode", "stream", "step", "time")
+# Columns that tell which rows follow each other. A log may have several of each kind. A count may number the steps,
+# or something else.
+CLUES = ("episode", "stream", "step", "time", "count")
 END_MARKS = {"terminals", "dones", "ends", "episode", "firsts", "lasts", "discounts"}
 # Matched against a title in lower case, without its separators and its number.
 _SPELLINGS = {
@@ -51,7 +52,8 @@ _SPELLINGS = {
     "stream": f"(env|environment|worker|run|trial){_NUMBER}",
     "step": f"(global|total|env|episode|ep|sim)?((time)?steps?|frame|tick|sample)(count|counter|inepisode|{_NUMBER})",
     "time": "(t|elapsed|(date|wall|sim|elapsed|unix|epoch|local|utc)?(time|timestamp|clock))"
-    "(s|ms|us|ns|secs?|seconds|utc)?|date|seconds",
+    "(s|ms|us|ns|secs?|seconds|utc)?|date|seconds|createdat|(epoch|unix)(s|ms|us|ns)",
+    "count": f"(iter|iteration|seq|sequence|row|nsteps?){_NUMBER}|index|idx",
     "action_log_probs": "(infos)?(action)?logprobs?",
     "data_policy_mean": "datapolicymean",
     "data_policy_logvar": "datapolicylogvar",
@@ -74,6 +76,8 @@ def meaning(title: str) -> tuple[str | None, int]:
     """The field that a title belongs to, and its number there."""
     if title in PUBLISHED:
         return PUBLISHED[title], 0
+    if title == "Unnamed: 0":  # pandas' index
+        return "count", 0
     if part_of(title):
         return {"n": "next_observations", "a": "actions"}.get(title[0].lower(), "observations"), -1
     spelled = re.sub(rf"{_STATE}(2(?=[\W_]+\d)|_?t[p+]?1(?!\d))", r"\1next", title.lower())  # obs2_0, obs_tp1
@@ -122,21 +126,34 @@ def titles_of_fields(titles: Sequence[str], columns: Columns, numeric: Sequence[
         {"reward": "rewards", "cost": "costs"}.get(key, key): [_named(key, title, titles) for title in wanted]
         for key, wanted in columns.given.items()
     }
-    ignored = {*named, *("next_observations", "discounts") * ("observations" in named)}
-    # In a plant with a clock, a Step is a recipe's and a Run is a pump's.
-    if "observations" in named and ("time" in named or any(meaning(title)[0] == "time" for title in titles)):
-        ignored |= {"step"} if any(_plain(title).startswith("env") for title in titles) else {"step", "stream"}
+    ignored = {*named, *("next_observations", "discounts", "costs") * ("observations" in named)}
     taken = {title for each in named.values() for title in each}
     others = [title for title in titles if title not in taken and meaning(title)[0] not in ignored]
+    is_plant = "observations" in named and ("time" in named or any(meaning(title)[0] == "time" for title in titles))
+    if is_plant:
+        others = list(filter(_counts_in_a_plant, others))
     if not {"observations", "actions"} <= {*named, *(meaning(title)[0] for title in others)}:
         raise InputError(_unknown_titles(titles, numeric))
     found = _recognised(others) | named
+    counts = found.pop("step", []) if is_plant else []  # which may be a recipe's
+    if titles[0] == "" and "" not in titles[1:]:  # as pandas writes its index
+        counts.append("")
+    if counts:
+        found["count"] = [*found.get("count", []), *counts]
     if not (named or found.keys() & END_MARKS):
         raise InputError(
             f"There is no key terminals, terminated or done, only {listed(list(filter(None, titles)))}. Flag the "
             "episodes' ends. For a log of one long stretch, name its columns in dataset.columns."
         )
     return found
+
+
+def _counts_in_a_plant(title: str) -> bool:
+    """A plant's tags may look like anything: its Run is a pump's, and its Done a batch's. RL's are lower case."""
+    name = meaning(title)[0]
+    if name == "stream":
+        return _plain(title).startswith("env")
+    return name in ("time", "step", "count", "actions") or title.islower()
 
 
 def _named(key: str, wanted: str, titles: Sequence[str]) -> str:

@@ -21,7 +21,8 @@ def arrange(log: Log, meaning: RowMeaning, time_limit: int | None) -> None:
     log.is_trusted = meaning == "steps"
     if log.is_trusted:
         log.clocks.clear()
-        log.marks.pop("recording", None)
+        for name in ("recording", "count"):
+            log.marks.pop(name, None)
     put_in_order(log)
     find_stretches(log)
     align(log, meaning, time_limit)

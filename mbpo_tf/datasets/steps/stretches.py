@@ -20,6 +20,8 @@ def find_stretches(log: Log) -> None:
     inside[-1] = False
 
     found = _read_clocks(log, inside) if log.clocks else {}
+    if "count" in marks and not log.counters & log.clocks.keys():
+        found["the rows' numbers skip"] = _count_breaks(log, inside)
     if "recording" in marks:
         found["a blank row or another header comes"] = _recording_breaks(log, inside, found)
     if "next_observations" in fields:
@@ -64,6 +66,8 @@ def _read_clocks(log: Log, inside: np.ndarray) -> dict[str, np.ndarray]:
         found[f"{title} {'skips' if title in counters else 'has a hole'}"] = skips
         found[f"{title} starts again"] = ticks < 0
         found[f"{title} is unknown"] = np.append(np.isnan(ticks[:-1]), False)
+        if is_coarse and not is_sure:
+            found[f"a tick of {title} has fewer rows than the others"] = _short_ticks(ties, inside)
         if not is_coarse:
             # Either of two rows with one number may be the one that the rows around them belong to.
             doubtful = ties & ~np.roll(log.flagged(), 1)
@@ -80,6 +84,25 @@ def _read_clocks(log: Log, inside: np.ndarray) -> dict[str, np.ndarray]:
         title = min(counters, key=lambda title: np.nanmax(log.clocks[title]))
         log.marks["step"] = np.nan_to_num(log.clocks[title] // periods[title])
     return found
+
+
+def _short_ticks(ties: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """The rows in and before a tick that has lost one, if a coarse clock is steady enough to show that."""
+    ticks, goes_on = np.append(0, np.cumsum(~ties[:-1])), inside[~ties]
+    sizes, is_whole = np.bincount(ticks), goes_on & np.roll(goes_on, 1)
+    is_full = sizes == sizes[is_whole].max(initial=0)
+    is_short = (is_whole & ~is_full & (2 * (is_whole & is_full).sum() > is_whole.sum()))[ticks]
+    return is_short | np.roll(is_short, -1)
+
+
+def _count_breaks(log: Log, inside: np.ndarray) -> np.ndarray:
+    """An index may be only the rows' own, so it can part them, but neither orders them nor vouches for them."""
+    moves = np.diff(log.marks["count"], append=np.nan)
+    moves *= -1 if (moves < 0).sum() > (moves > 0).sum() else 1
+    if (moves[inside] == 1).sum() <= 0.6 * inside.sum():
+        return np.zeros(len(log), bool)
+    log.marks["lost"] = np.maximum(log.mark("lost"), np.where(inside & (moves > 1), moves - 1, 0))
+    return inside & (moves != 1) & (moves != 0)  # in a folder, a file without an index has 0
 
 
 def _check_one_row_at_a_time(log: Log, title: str, ties: np.ndarray, inside: np.ndarray) -> None:

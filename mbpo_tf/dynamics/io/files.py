@@ -87,7 +87,7 @@ class SavedModel(NamedTuple):
     @property
     def hidden_goal(self) -> list[int]:
         """The observations that it never saw. With any, it needs a rule for the reward."""
-        return list(self.task["spaces"].get("goal", ())) if self.task else []
+        return list(self.task["spaces"]["goal"]) if self.task else []
 
     @property
     def overrules_termination(self) -> bool:
