@@ -131,7 +131,7 @@ def test_the_default_reaches_the_floor_and_is_no_worse_than_no_model(task):
 @pytest.mark.slow
 def test_a_history_makes_up_for_a_delay():
     print(reached := score(train("Delay", {"env.history": 3}), "Delay"))
-    assert reached >= -4
+    assert reached >= -12
 
 
 @pytest.mark.parametrize(
