@@ -125,8 +125,10 @@ class Exploration:
         white = partial(generator, config.seed, Stream.ACTION, step, *[copy] * bool(copy))
         metrics: Metrics = {}
         if controller:
+            # The range is of where steps have led, and an episode may well begin outside it.
+            is_astray = step >= self._warmup_steps and episode_steps > 0 and self._is_astray(obs)
             has_turn = step < self._warmup_steps or (
-                controller.has_turn(copy, episode_steps, cost, config.cost_limit, self._is_astray(obs))
+                controller.has_turn(copy, episode_steps, cost, config.cost_limit, is_astray)
                 if config.uses_model
                 else not controller.is_relieved
             )

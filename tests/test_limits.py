@@ -204,6 +204,17 @@ def test_the_controller_takes_back_an_episode_that_has_used_up_its_limit():
     assert sum(costs) <= 3
 
 
+def test_an_episode_that_only_begins_outside_the_range_is_not_rescued(monkeypatch):
+    env = gym.make("limit_tasks:Stove-v0")
+    settings = config(GUARDED | {"warmup_steps": 2})
+    learner = mbpo_tf.Learner(settings, env.observation_space, env.action_space, agent=limit_tasks.FullPower)
+    learner.exploration.controller.is_relieved, learner.env_steps = True, 2
+    monkeypatch.setattr(learner.exploration, "_is_astray", lambda obs: obs[0] > 0.3)
+    assert learner.act([0.4]) == 1
+    learner.observe([0.4], [1], 0, [0.45], False, False, info={"cost": 0})
+    assert learner.act([0.45]) < 0
+
+
 def test_a_rescue_ends_when_a_task_with_no_time_limit_gets_its_limit_anew():
     env, by_policy = limit_tasks.Stove(), []
     settings = config(GUARDED | {"warmup_steps": 2, "eval.max_steps": 30})
@@ -314,10 +325,12 @@ def test_an_input_that_is_held_jumps_as_rarely_as_in_the_log():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "source", [{}, {"env.cost": "limit_tasks:too_hot"}, {"warmup_policy": GUARDED["warmup_policy"]}]
+    "source",
+    # With no rule, a controller's range widens slowly, until the caution has faded.
+    [{}, {"env.cost": "limit_tasks:too_hot"}, {"warmup_policy": GUARDED["warmup_policy"], "steps": 11_000}],
 )
 def test_the_default_nears_the_best_return_within_the_limit(source):
-    run = mbpo_tf.train(config(source | {"cost_limit": 1, "steps": 3500, "eval.episodes": 0}, base={}))
+    run = mbpo_tf.train(config({"cost_limit": 1, "steps": 3500, "eval.episodes": 0} | source, base={}))
     total, cost, _ = judged(run)
     print(source, total, cost, [row["train/cost_total"] for row in run.metrics])
     assert total > 7.5
