@@ -21,6 +21,7 @@ class Drift(Calibration):
         inputs, targets = spaces.obs_dim + spaces.act_dim, 1 + spaces.frame_dim
         super().__init__(inputs, targets)
         self._spaces = spaces
+        self.head.first_fits *= 4  # it learns all that a line misses, such as where a clock wraps round
         self.bounds = new_weight(self, "bounds", np.zeros((2, inputs)), trainable=False)
         """The inputs are clipped to the range of the real ones, or to 0 if they are not to be seen."""
         self.own = new_weight(self, "own", np.zeros(targets), trainable=False)

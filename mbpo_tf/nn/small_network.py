@@ -60,6 +60,7 @@ class SmallNetwork:
         # A prior centred on 0 would silence the hidden layers for good, if the evidence came late.
         self._centres = [tf.constant(kernel.numpy()) for kernel in self.network.kernels]
         self.optimizer = Optimizer(self.network.variables, rate)
+        self.first_fits = FIRST_FITS
         self._rate, self._loss, self._is_sparse = rate, loss, is_sparse
         self._descend_compiled = compiled(self._descend, jit=True)
 
@@ -79,7 +80,7 @@ class SmallNetwork:
 
     def fit(self, draw: Callable[[], np.ndarray], transitions: float) -> None:
         """Train on what `draw` gives, which is STEPS_PER_FIT batches, at a rate that falls to 0."""
-        calls = 1 if int(self.optimizer.steps) else FIRST_FITS
+        calls = 1 if int(self.optimizer.steps) else self.first_fits
         for rates in np.linspace(self._rate, 0, calls * STEPS_PER_FIT, endpoint=False, dtype="f").reshape(calls, -1):
             self._descend_compiled(draw().astype(np.float32, copy=False), rates, np.float32(transitions))
 

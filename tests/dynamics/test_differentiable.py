@@ -10,6 +10,7 @@ from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import ModelConfig, RolloutConfig
 from mbpo_tf.config.schema import Config
 from mbpo_tf.core.transitions import Batch, Layout
+from mbpo_tf.dynamics.calibration import LEAST_VARIANCE
 from mbpo_tf.dynamics.correction import Correction
 from mbpo_tf.dynamics.differentiable import DifferentiableModel
 from mbpo_tf.dynamics.ensemble import Progress
@@ -22,6 +23,7 @@ from mbpo_tf.envs.rules import Rules, never
 from mbpo_tf.nn import losses
 from mbpo_tf.nn.backend import keras, tf
 from mbpo_tf.nn.distributions import Noise
+from mbpo_tf.nn.small_network import linear_above_zero
 from mbpo_tf.rollouts import ConfiguredRule
 
 OBS, ACTION = np.split(np.random.default_rng(0).uniform(-1, 1, (7, 3)).astype(np.float32), [2], axis=1)
@@ -38,7 +40,9 @@ def ensemble(constant_noise=True):
 
 
 def with_error(model, error):
-    model.load(None, {"noise": {"error": np.float32(error)}})
+    """So that these are its stds."""
+    unfitted = np.sqrt(linear_above_zero(np, 0) + LEAST_VARIANCE)
+    model.load(None, {"noise": {"error": np.float32(error / unfitted)}})
     return model
 
 
