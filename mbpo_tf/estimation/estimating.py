@@ -80,7 +80,8 @@ def estimate(
         evidence = _evidence(config, data, env, {"objective": objective, "cost": cost}, horizon)
         if limit is not None and not evidence.has_costs:
             raise InputError(
-                "cost_limit needs a cost, and no logged step has one above 0. Give a rule as env.cost=my_module:fn."
+                "cost_limit needs a cost, and no logged step has one above 0. Give a rule as "
+                "env.cost=my_module:fn, or name dataset.columns.cost."
             )
         obs = evidence.buffer.layout.split(evidence.buffer.rows()).obs
         players = [as_player(each, evidence.spaces, obs) for each in policies]

@@ -235,7 +235,8 @@ def _plan(config: Config, task: Task | None, own: OwnParts, resumed: RunFolder |
         config.steps or rules.cost or (data and data.layout.split(data.rows).cost.any())
     ):
         raise InputError(
-            "cost_limit needs a cost, and no logged step has one above 0. Give a rule as env.cost=my_module:fn."
+            "cost_limit needs a cost, and no logged step has one above 0. Give a rule as env.cost=my_module:fn, "
+            "or name dataset.columns.cost."
         )
     return Plan(config, name, spaces, data, rules, pretrained, memory, own, earlier)
 
