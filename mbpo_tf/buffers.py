@@ -99,10 +99,11 @@ class ReplayBuffer:
     def rare_rewards(self) -> np.ndarray:
         """If nearly every step pays the same, the positions of those that pay more. An ending's reward has a network
         of its own, and a goal's has hindsight, so neither is among them."""
-        real = self.layout.split(self.rows())
-        usual = np.median(real.reward)
-        is_sparse = (real.reward != usual).mean() <= SPARSE_SHARE and not (self.spaces and self.spaces.goal)
-        return np.flatnonzero(is_sparse & (real.reward > usual) & (real.terminal == 0))
+        ring, places = self.layout.split(self._ring), np.arange(self.first, self.end) % len(self._ring)
+        rewards = ring.reward[places]  # without a copy of the other columns, since every refit asks
+        usual = np.median(rewards)
+        is_sparse = (rewards != usual).mean() <= SPARSE_SHARE and not (self.spaces and self.spaces.goal)
+        return np.flatnonzero(is_sparse & (rewards > usual) & (ring.terminal[places] == 0))
 
     def lots(self) -> np.ndarray:
         """For each position, a number in [0, 1) that its transition keeps for good. Any range of them picks an even

@@ -125,10 +125,11 @@ class Exploration:
         white = partial(generator, config.seed, Stream.ACTION, step, *[copy] * bool(copy))
         metrics: Metrics = {}
         if controller:
-            # The range is of where steps have led, and an episode may well begin outside it.
-            is_astray = step >= self._warmup_steps and episode_steps > 0 and self._is_astray(obs)
+            # The range is of where steps have led, so an episode may well begin astray.
             has_turn = step < self._warmup_steps or (
-                controller.has_turn(copy, episode_steps, cost, config.cost_limit, is_astray)
+                controller.has_turn(
+                    copy, episode_steps, cost, config.cost_limit, episode_steps > 0 and self._is_astray(obs)
+                )
                 if config.uses_model
                 else not controller.is_relieved
             )

@@ -37,11 +37,8 @@ def hold_trial(
     """Of the newest policy and the one in office, the better acts, if it passes."""
     if not len(rows := buffer.rows(buffer.given, controller.acted_until)):
         return
-    real, ruled, inside = (
-        buffer.layout.split(counterfactual.by_episode(rows, buffer.layout)),
-        model.env,
-        model.differentiable,
-    )
+    ruled, inside = model.env, model.differentiable
+    real = buffer.layout.split(counterfactual.by_episode(rows, buffer.layout))
     log, is_logged = counterfactual.stretches(real, STEPS, STRETCHES)
     theirs, largest = counterfactual.logged(log, is_logged), float(ruled.costs.largest) if ruled.costs else 0
     # A large constant in the rewards would otherwise make any loss look small.

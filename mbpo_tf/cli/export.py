@@ -1,6 +1,5 @@
 """`mbpo export`."""
 
-import json
 from pathlib import Path
 from typing import Literal
 
@@ -70,17 +69,18 @@ def main(
 
 def _doubts(policy: str) -> list[str]:
     """What the run found against its last policy."""
+    from mbpo_tf.callbacks.verdict import read_verdict
     from mbpo_tf.runs.folder import RunFolder
 
     folder = RunFolder(policy)
     if not folder.holds_run():
         return []
     record = folder.read_record()
-    estimate = json.loads(folder.estimate.read_text())["estimate"] if folder.estimate.exists() else None
+    estimate = read_verdict(folder.estimate).estimate if folder.estimate.exists() else None
     doubts = {
         "The model did not vouch for this policy over the controller.": record.get("replaces_controller") is False,
         "This policy broke its cost limit when it was last measured.": record.get("within_cost_limit") is False,
-        "This policy was not shown to be better than its log.": estimate and estimate["verdict"] != "better",
+        "This policy was not shown to be better than its log.": estimate and estimate.verdict != "better",
     }
     return [doubt for doubt, holds in doubts.items() if holds]
 

@@ -29,6 +29,10 @@ class EnvironmentFault(TrainingError):
     """The environment raised, or returned something that is not finite."""
 
 
+NO_LOGGED_COST = (
+    "cost_limit needs a cost, and no logged step has one above 0. Give a rule as env.cost=my_module:fn, "
+    "or name dataset.columns.cost."
+)
 NO_COST = 'cost_limit needs a cost, and the task gives no info["cost"]. Give one, or a rule as env.cost=my_module:fn.'
 
 

@@ -17,7 +17,7 @@ from mbpo_tf.datasets.loading import Source, read_dataset, source_name, spaces_o
 from mbpo_tf.datasets.preparation import labelled_rows
 from mbpo_tf.envs.making import is_gymnasiums, make_task
 from mbpo_tf.envs.rules import choose_rules, function_rule
-from mbpo_tf.envs.task import Task
+from mbpo_tf.envs.task import NO_LOGGED_COST, Task
 from mbpo_tf.estimation.evidence import Evidence
 from mbpo_tf.estimation.players import as_player
 from mbpo_tf.estimation.results import Estimate
@@ -79,10 +79,7 @@ def estimate(
     with threadpool_limits(1, user_api="blas"):  # NumPy's idle threads would spin beside TensorFlow's
         evidence = _evidence(config, data, env, {"objective": objective, "cost": cost}, horizon)
         if limit is not None and not evidence.has_costs:
-            raise InputError(
-                "cost_limit needs a cost, and no logged step has one above 0. Give a rule as "
-                "env.cost=my_module:fn, or name dataset.columns.cost."
-            )
+            raise InputError(NO_LOGGED_COST)
         obs = evidence.buffer.layout.split(evidence.buffer.rows()).obs
         players = [as_player(each, evidence.spaces, obs) for each in policies]
 

@@ -26,7 +26,7 @@ from mbpo_tf.envs.instances import open_tasks
 from mbpo_tf.envs.making import is_gymnasiums, make_task
 from mbpo_tf.envs.rules import Rules, choose_rules
 from mbpo_tf.envs.spaces import Spaces
-from mbpo_tf.envs.task import Task, UnnamedTask
+from mbpo_tf.envs.task import NO_LOGGED_COST, Task, UnnamedTask
 from mbpo_tf.head_start import start_states
 from mbpo_tf.runs.checkpoints import STATE_NAME, read_checkpoint
 from mbpo_tf.runs.folder import RunFolder
@@ -234,10 +234,7 @@ def _plan(config: Config, task: Task | None, own: OwnParts, resumed: RunFolder |
     if config.cost_limit is not None and not (
         config.steps or rules.cost or (data and data.layout.split(data.rows).cost.any())
     ):
-        raise InputError(
-            "cost_limit needs a cost, and no logged step has one above 0. Give a rule as env.cost=my_module:fn, "
-            "or name dataset.columns.cost."
-        )
+        raise InputError(NO_LOGGED_COST)
     return Plan(config, name, spaces, data, rules, pretrained, memory, own, earlier)
 
 
