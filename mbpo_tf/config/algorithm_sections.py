@@ -1,6 +1,6 @@
 """The config sections that only some algorithms read."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -18,8 +18,42 @@ from mbpo_tf.config.values import (
     Width,
     Widths,
 )
+from mbpo_tf.core.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from mbpo_tf.config.schema import Config
 
 Percentile = Annotated[float, Field(ge=0, le=100), Numeric]
+
+
+class Needs(NamedTuple):
+    """What an algorithm's settings ask of the rest of a run."""
+
+    data: bool = True
+    """False if they let an offline algorithm do without."""
+    facts: tuple[str, ...] = ()
+    """The `Extras` that it reads from the dataset."""
+    remedy: str = ""
+    """For a dataset that lacks one of those."""
+    returns_per_row: bool = False
+    bootstrap_masks: bool = False
+    sampled_actions: int = 0
+    """At each state of a batch, for the estimate of memory."""
+
+
+class AlgorithmSection(Section):
+    """One algorithm's own keys. The rest of the package asks these methods, and so names no algorithm."""
+
+    def needs(self) -> Needs:
+        return Needs()
+
+    def check(self, config: "Config") -> None:
+        """Refuse other keys that do not go with these."""
+
+    def check_returns(self, returns: "np.ndarray", source: str) -> None:
+        """Likewise a dataset, by its discounted returns."""
 
 
 class OptimizerConfig(Section):
@@ -68,7 +102,7 @@ class ExploreConfig(Section):
     """Also take the best of `candidates` plain draws in the critics' target and in the actor's and α's losses."""
 
 
-class CqlConfig(Section):
+class CqlConfig(AlgorithmSection):
     """CQL's penalty, and the rules that adapt its weight."""
 
     weight: NonNegative = 1
@@ -146,13 +180,37 @@ class CqlConfig(Section):
             raise ValueError("cql.level_multiple and cql.level_end_percentile each set the level. Give only one.")
         return self
 
-    @property
-    def needs_returns(self) -> bool:
-        return not self.online and (self.rule == "learned" or self.data_by_return)
+    def needs(self) -> Needs:
+        if self.online:
+            return Needs(data=False)
+        facts = ["return_to_go"] if self.rule == "learned" or self.data_by_return else []
+        facts += ["q_target"] if (self.rule, self.learned_step) == ("learned", "per_row") else []
+        return Needs(
+            facts=tuple(facts),
+            remedy="choose another cql.learned_step",
+            returns_per_row=self.returns == "rows",
+            sampled_actions=3 * self.samples,
+        )
 
-    @property
-    def needs_q_targets(self) -> bool:
-        return not self.online and self.rule == "learned" and self.learned_step == "per_row"
+    def check(self, config: "Config") -> None:
+        """The penalty treats a fixed part of each batch as the data."""
+        ratio = config.rollout.real_ratio
+        if ratio == "auto" or ratio == 0 or config.agent.critic_rows == "real":
+            raise InputError(
+                f"{config.algo} needs a fixed share of real transitions in a mixed batch. "
+                "Give rollout.real_ratio a number above 0, and leave agent.critic_rows alone."
+            )
+        if self.penalty_states == "model" and (ratio == 1 or config.agent.batch_size == 1):
+            raise InputError(
+                "cql.penalty_states=model needs model transitions. Use --algo combo, with rollout.real_ratio below 1."
+            )
+
+    def check_returns(self, returns: "np.ndarray", source: str) -> None:
+        if self.data_by_return and not self.online and (mean := returns.mean()) <= 0:
+            raise InputError(
+                f"cql.data_by_return divides by the mean discounted return, which must be above 0 and is {mean:.4g} "
+                f"in {source}. Turn it off, or shift the rewards."
+            )
 
 
 class VaeConfig(Section):
@@ -166,7 +224,7 @@ class VaeConfig(Section):
     """Adam learning rate."""
 
 
-class BearConfig(Section):
+class BearConfig(AlgorithmSection):
     """BEAR's constraint and its critics."""
 
     constraint: Literal["laplacian", "gaussian", "kl"] = "laplacian"
@@ -199,15 +257,23 @@ class BearConfig(Section):
     def _numbered(cls, choice: Any) -> Any:
         return {"0": "min", "1": "max", "2": "mean"}.get(str(choice), choice)
 
+    def needs(self) -> Needs:
+        return Needs(
+            facts=("log_prob",) if self.importance_weights else (),
+            remedy="use plain --algo bear",
+            bootstrap_masks=self.bootstrap,
+            sampled_actions=self.samples,
+        )
 
-class BcqConfig(Section):
+
+class BcqConfig(AlgorithmSection):
     """BCQ's perturbation network."""
 
     max_perturbation: NonNegative = 0.05
     """How far it may move a VAE action, with actions in ±1."""
 
 
-class DqfdConfig(Section):
+class DqfdConfig(AlgorithmSection):
     """DQfD's margin loss."""
 
     margin: NonNegative = 1
@@ -216,7 +282,7 @@ class DqfdConfig(Section):
     """The loss's weight beside the TD error."""
 
 
-class KlControlConfig(Section):
+class KlControlConfig(AlgorithmSection):
     """KL-Control's pull towards its prior."""
 
     temperature: NonNegative | Literal["auto"] = "auto"
@@ -225,7 +291,7 @@ class KlControlConfig(Section):
     """The divergence that a learned T aims at."""
 
 
-class QlCvaeConfig(Section):
+class QlCvaeConfig(AlgorithmSection):
     """QL-CVAE's Q term and its averaged policy."""
 
     q_weight: NonNegative = 0.1

@@ -14,6 +14,8 @@ class Algorithm(NamedTuple):
     """Discrete actions."""
     relabels_goals: bool = False
     """Not for one that holds to the data's actions, which were meant for the data's goals."""
+    ties_actor: bool = False
+    """Whether it trains its actor at every update, with no other choice."""
 
 
 def _agent(keys: str) -> tuple[str, ...]:
@@ -36,7 +38,7 @@ _SAC = (*_SOFT, *_agent("action_prior critic_rows critic_groups group_batches"))
 _MBPO = (*_SAC, *_MODEL, *_agent("lookahead discount_ramp"))
 
 _sac = partial(Algorithm, "sac:SAC", takes_choices=True, relabels_goals=True)
-_cql = partial(Algorithm, "offline.cql:CQL", takes_choices=True)
+_cql = partial(Algorithm, "offline.cql:CQL", takes_choices=True, ties_actor=True)
 
 ALGORITHMS = {
     "mbpo": _sac(_MBPO, needs_data=False),
@@ -49,7 +51,7 @@ ALGORITHMS = {
     "bear": Algorithm("offline.bear:BEAR", (*_ACTOR, "vae", "bear")),
     "bear-is": Algorithm("offline.bear:BEAR", (*_ACTOR, "vae", "bear")),
     "bcq": Algorithm("offline.bcq:BCQ", (*_ACTOR, "vae", "bcq")),
-    "bc": Algorithm("offline.bc:BC", ("vae",), takes_choices=True),
+    "bc": Algorithm("offline.bc:BC", ("vae",), takes_choices=True, ties_actor=True),
     "dqfd": Algorithm("offline.dqfd:DQfD", (*_ACTOR, "vae", "dqfd")),
     "kl-control": Algorithm("offline.kl_control:KLControl", (*_ACTOR, "kl_control")),
     "ql-cvae": Algorithm("offline.ql_cvae:QLCVAE", (*_CRITICS, "agent.backup", "vae", "ql_cvae")),

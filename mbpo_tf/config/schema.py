@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from mbpo_tf.config.agent_section import AgentConfig
 from mbpo_tf.config.algorithm_sections import (
+    AlgorithmSection,
     BcqConfig,
     BearConfig,
     CqlConfig,
@@ -187,6 +188,11 @@ class Config(Section):
     dqfd: DqfdConfig = DqfdConfig()
     kl_control: KlControlConfig = KlControlConfig()
     ql_cvae: QlCvaeConfig = QlCvaeConfig()
+
+    @property
+    def algorithm_section(self) -> AlgorithmSection:
+        own = (each for name, each in self if isinstance(each, AlgorithmSection) and is_read(name, self.algo))
+        return next(own, AlgorithmSection())
 
     @property
     def length(self) -> int:

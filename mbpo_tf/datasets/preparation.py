@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 
 from mbpo_tf.buffers import FACTS
-from mbpo_tf.config.algorithms import is_read
 from mbpo_tf.config.schema import Config, EnvConfig
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.seeding import Stream, generator
@@ -117,29 +116,28 @@ def labelled_rows(
 
 def _facts(config: Config, source: str, dataset: Dataset, actions: np.ndarray) -> np.ndarray:
     facts, is_last = dict.fromkeys(FACTS, np.zeros(len(dataset), np.float32)), dataset.terminals | dataset.timeouts
-    if is_read("bear", config.algo) and config.bear.importance_weights:
-        facts["log_prob"] = _log_probs(config, source, dataset, actions)
-    if is_read("cql", config.algo) and config.cql.needs_returns:
+    needs = config.algorithm_section.needs()
+    if "log_prob" in needs.facts:
+        facts["log_prob"] = _log_probs(config.algo, source, dataset, actions, needs.remedy)
+    if "return_to_go" in needs.facts:
         facts["return_to_go"] = returns_to_go(dataset.rewards, is_last, config.agent.discount)
-    if is_read("cql", config.algo) and config.cql.needs_q_targets:
+    if "q_target" in needs.facts:
         if dataset.q_target is None:
             raise InputError(
-                f"cql.learned_step=per_row needs a q_target for each row, and {source} has no such key. "
-                "Add it, or choose another cql.learned_step."
+                f"These settings need a q_target for each row, and {source} has no such key. Add it, or {needs.remedy}."
             )
-        facts["q_target"] = _finite(source, "q_target", dataset.q_target, "choose another cql.learned_step")
+        facts["q_target"] = _finite(source, "q_target", dataset.q_target, needs.remedy)
     return np.stack(list(facts.values()), axis=1, dtype=np.float32)
 
 
-def _log_probs(config: Config, source: str, dataset: Dataset, actions: np.ndarray) -> np.ndarray:
-    remedy = "use plain --algo bear, which does not read it"
+def _log_probs(algo: str, source: str, dataset: Dataset, actions: np.ndarray, remedy: str) -> np.ndarray:
     if dataset.action_log_probs is not None:
         return _finite(source, "action_log_probs", dataset.action_log_probs, remedy)
     if dataset.data_policy_mean is None or dataset.data_policy_logvar is None:
         raise InputError(
-            f"{config.algo} weights transitions by their actions' log-probabilities, and {source} has neither "
+            f"{algo} weights transitions by their actions' log-probabilities, and {source} has neither "
             "infos/action_log_probs nor data_policy_mean and data_policy_logvar. "
-            "Use plain --algo bear, or data from mbpo collect."
+            f"Give data from mbpo collect, or {remedy}."
         )
     mean = _finite(source, "data_policy_mean", dataset.data_policy_mean, remedy)
     log_std = _finite(source, "data_policy_logvar", dataset.data_policy_logvar, remedy) / 2
@@ -176,10 +174,5 @@ def _held_out(dataset: Dataset, wanted: int) -> np.ndarray:
 def _check_enough(config: Config, source: str, data: TrainingData) -> None:
     if config.uses_model and len(data.rows) - len(data.lacking_next) < 2:
         raise InputError(f"{source} has fewer than 2 real next observations for the model. Give more data.")
-    if is_read("cql", config.algo) and config.cql.needs_returns and config.cql.data_by_return:
-        mean = data.discounted_returns(config.cql.returns == "rows").mean()
-        if mean <= 0:
-            raise InputError(
-                f"cql.data_by_return divides by the mean discounted return, which must be above 0 and is {mean:.4g} "
-                f"in {source}. Turn it off, or shift the rewards."
-            )
+    section = config.algorithm_section
+    section.check_returns(data.discounted_returns(section.needs().returns_per_row), source)

@@ -19,6 +19,7 @@ from mbpo_tf.core.version import __version__
 
 # The most that has been measured to help; see docs/benchmarks.md.
 MOST_DEFAULT_THREADS = 2
+USUAL_SAMPLES = 10  # of a VAE, at each state
 LIBRARY_BYTES = 1.2e9  # TensorFlow, MuJoCo and the compiled code
 LIBRARY_ADDRESS_BYTES = 3.4e9  # what they reserve, with two threads; `ulimit -v` limits this and not what is used
 _CGROUPS = Path("/sys/fs/cgroup")
@@ -44,10 +45,10 @@ def memory_need(config: Config, layout: Layout, fits_model: bool, dataset_rows: 
     agent, model, inputs = config.agent, config.model, layout.obs_dim + layout.act_dim
     floats = _training_floats(agent.num_critics + 1, (inputs, *agent.hidden), agent.batch_size)
     real_rows, slots = real_pool_rows(config, dataset_rows), max(UpdateSchedule(agent).slots, offline_block(config))
-    if is_read("cql", config.algo) and not config.cql.online:
-        floats += _training_floats(agent.num_critics, agent.hidden, 3 * config.cql.samples * agent.batch_size)
+    sampled = config.algorithm_section.needs().sampled_actions * agent.batch_size
+    floats += _training_floats(agent.num_critics, agent.hidden, sampled) if sampled else 0
     if is_read("vae", config.algo):
-        floats += _training_floats(2, (inputs, *config.vae.hidden), config.bear.samples * agent.batch_size)
+        floats += _training_floats(2, (inputs, *config.vae.hidden), max(sampled, USUAL_SAMPLES * agent.batch_size))
     floats += 3 * slots * agent.critic_groups * agent.batch_size * layout.width
     if fits_model:
         sizes = (inputs, *[model.hidden_dim] * model.hidden_layers)

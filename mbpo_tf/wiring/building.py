@@ -64,7 +64,7 @@ def build(plan: Plan) -> Built:
     with compiling(config.jit):
         model = _build_model(plan, hindsight) if config.uses_model else None
         rollouts = _build_rollouts(plan, model, hindsight) if model else None
-        returns = data.discounted_returns(config.cql.returns == "rows") if data else None
+        returns = data.discounted_returns(config.algorithm_section.needs().returns_per_row) if data else None
         agent = build_agent(config, plan.spaces, returns, plan.own.agent, model and model.differentiable)
     if model:
         agent.masks.load(model.env.model.masks())
@@ -226,9 +226,9 @@ def _build_mix(plan: Plan, real: ReplayBuffer, model_pool: ReplayBuffer | None) 
     mix = BatchMix(real, model_pool, agent.batch_size)
     if agent.priority and is_read("agent.priority", config.algo):
         mix.priorities = Priorities(real, agent.priority_exponent, agent.importance_exponent)
-    is_bear = is_read("bear", config.algo)
-    if is_bear or agent.importance_exponent or config.cql.needs_returns or config.has_lookahead_agent:
+    needs = config.algorithm_section.needs()
+    if needs.facts or needs.bootstrap_masks or agent.importance_exponent or config.has_lookahead_agent:
         facts = plan.data.facts if plan.data else np.empty((0, len(FACTS)))
-        masked_critics = agent.num_critics if is_bear and config.bear.bootstrap else 0
+        masked_critics = agent.num_critics if needs.bootstrap_masks else 0
         mix.extras = ExtrasTable(facts, real.capacity, masked_critics, generator(config.seed, Stream.BOOTSTRAP))
     return mix

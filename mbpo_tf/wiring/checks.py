@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from mbpo_tf.buffers import real_rows_per_batch
 from mbpo_tf.config.algorithms import ALGORITHMS, is_read
 from mbpo_tf.config.schema import Config
 from mbpo_tf.core.errors import InputError
@@ -25,25 +24,9 @@ def check_algorithm(config: Config, given: object = None) -> None:
         )
     if given is not None or agent.cls is not None:
         return
-    is_cql = is_read("cql", algo)
-    if (is_cql or algo == "bc") and (agent.actor_utd, agent.actor_delay) != ("tied", 1):
+    if ALGORITHMS[algo].ties_actor and (agent.actor_utd, agent.actor_delay) != ("tied", 1):
         raise InputError(f"{algo} trains its actor at every update. Drop agent.actor_utd and agent.actor_delay.")
-    if is_cql:
-        _check_real_share(config)
-
-
-def _check_real_share(config: Config) -> None:
-    """CQL's penalty treats a fixed part of each batch as the data."""
-    ratio, size = config.rollout.real_ratio, config.agent.batch_size
-    if ratio == "auto" or ratio == 0 or config.agent.critic_rows == "real":
-        raise InputError(
-            f"{config.algo} needs a fixed share of real transitions in a mixed batch. "
-            "Give rollout.real_ratio a number above 0, and leave agent.critic_rows alone."
-        )
-    if config.cql.penalty_states == "model" and real_rows_per_batch(size, ratio) == size:
-        raise InputError(
-            "cql.penalty_states=model needs model transitions. Use --algo combo, with rollout.real_ratio below 1."
-        )
+    config.algorithm_section.check(config)
 
 
 def check_actions(config: Config, spaces: Spaces, given: object = None) -> None:
@@ -77,8 +60,7 @@ def check_part(config: Config, key: str, given: Any) -> None:
 
 def check_has_data(config: Config, has_model: bool = False) -> None:
     """`has_model` says that there is a loaded one to learn inside."""
-    is_online_cql = is_read("cql", config.algo) and config.cql.online
-    needs_data = ALGORITHMS[config.algo].needs_data and not is_online_cql
+    needs_data = ALGORITHMS[config.algo].needs_data and config.algorithm_section.needs().data
     if config.dataset.path is None and (
         needs_data or (config.offline_updates and not (has_model and config.uses_model))
     ):

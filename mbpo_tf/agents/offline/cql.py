@@ -143,7 +143,7 @@ class CQL:
             error = tf.stop_gradient(tf.reduce_mean(tf.square(q - target)))
             penalties = 0.0
             if not self.config.online:
-                q_target = self._extra(batch, "q_target") if self.config.needs_q_targets else None
+                q_target = self._extra(batch, "q_target") if "q_target" in self.config.needs().facts else None
                 seen = Weighing(critics.optimizer.steps, error, tf.stop_gradient(q[0]), q_target)
                 penalties, metrics = self._penalties(batch, q, from_policy, seen, noise)
                 metrics["penalty_balance"] = balance = self.weight.balance(seen, td_losses[0], penalties[0])
