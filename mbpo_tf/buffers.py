@@ -1,9 +1,8 @@
-"""The replay buffer, which also serves as the model pool, and the batches that are drawn from them."""
+"""The replay buffer, which also serves as the model pool, and what is kept beside their rows."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -11,9 +10,6 @@ from mbpo_tf.config.values import as_typed
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Batch, Layout, Transitions
 from mbpo_tf.envs.spaces import Spaces
-
-if TYPE_CHECKING:
-    from mbpo_tf.hindsight import Hindsight
 
 SPARSE_SHARE = 0.1
 
@@ -35,6 +31,12 @@ class ReplayBuffer:
         self.lacking_next = np.empty(0, int)
         """The numbers of those whose next observation is only a stand-in, which no model may learn from."""
         self._ring = np.empty((room, layout.width), np.float32)
+
+    @classmethod
+    def holding(cls, rows: np.ndarray, spaces: Spaces) -> Self:
+        buffer = cls(spaces.layout, len(rows), spaces)
+        buffer.add(rows)
+        return buffer
 
     def __len__(self) -> int:
         return self.end - self.first
@@ -250,32 +252,3 @@ class ExtrasTable:
 
 def real_rows_per_batch(batch_size: int, real_ratio: float) -> int:
     return max(math.floor(batch_size * as_typed(real_ratio)), 1 if real_ratio > 0 else 0)
-
-
-@dataclass
-class BatchMix:
-    """Draws batches whose first rows are real, and the rest from the model pool."""
-
-    real: ReplayBuffer
-    model: ReplayBuffer | None
-    batch_size: int
-    priorities: Priorities | None = None
-    extras: ExtrasTable | None = None
-    hindsight: "Hindsight | None" = None
-
-    def sample(
-        self, rng: np.random.Generator, shape: tuple[int, ...], real_ratio: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Batches [*shape, batch_size, width], and the numbers of their real rows."""
-        real, importance = self.real, np.ones(())
-        real_count = self.batch_size if self.model is None else real_rows_per_batch(self.batch_size, real_ratio)
-        if self.priorities:
-            numbers, importance = self.priorities.draw(rng, (*shape, real_count))
-        else:
-            numbers = real.first + rng.integers(len(real), size=(*shape, real_count))
-        positions = numbers - real.first
-        batches = self.hindsight.take(real, positions, rng) if self.hindsight else real.take(positions)
-        if self.model is not None and real_count < self.batch_size:
-            imagined = self.model.sample(rng, (*shape, self.batch_size - real_count))
-            batches = np.concatenate([batches, imagined], axis=-2)
-        return self.extras.appended(batches, numbers, importance) if self.extras else batches, numbers

@@ -9,7 +9,6 @@ from mbpo_tf.buffers import FACTS, ReplayBuffer
 from mbpo_tf.config.schedule import HANDOVER_STEPS
 from mbpo_tf.config.schema import Config
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.core.transitions import Layout
 from mbpo_tf.datasets.preparation import TrainingData
 from mbpo_tf.dynamics.io.files import SavedModel
 from mbpo_tf.envs.collector import collect
@@ -35,7 +34,7 @@ MOST_UNFAMILIAR = 0.2
 
 def start_states(config: Config, model: SavedModel, name: str, spaces: Spaces, task: Task | None) -> TrainingData:
     """The model's own sample of transitions, or random steps if its file has none."""
-    layout, rows = Layout(spaces.obs_dim, spaces.act_dim), model.sample
+    layout, rows = spaces.layout, model.sample
     if rows is None:
         if task is None or isinstance(task.env, UnnamedTask) or config.env.is_single:
             raise InputError(

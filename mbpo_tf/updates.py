@@ -1,14 +1,46 @@
 """The agent's updates, offline or after a real step: which are due, and on which batches."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from mbpo_tf.agents.agent import Agent
 from mbpo_tf.agents.interface import TD_ERRORS, Updates
-from mbpo_tf.buffers import BatchMix
+from mbpo_tf.buffers import ExtrasTable, Priorities, ReplayBuffer, real_rows_per_batch
 from mbpo_tf.config.schedule import UpdateSchedule, offline_block
 from mbpo_tf.config.schema import Config
 from mbpo_tf.core.seeding import Stream, generator
+from mbpo_tf.hindsight import Hindsight
 from mbpo_tf.runs.metrics import Metrics, prefixed
+
+
+@dataclass
+class BatchMix:
+    """Draws batches whose first rows are real, and the rest from the model pool."""
+
+    real: ReplayBuffer
+    model: ReplayBuffer | None
+    batch_size: int
+    priorities: Priorities | None = None
+    extras: ExtrasTable | None = None
+    hindsight: Hindsight | None = None
+
+    def sample(
+        self, rng: np.random.Generator, shape: tuple[int, ...], real_ratio: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Batches [*shape, batch_size, width], and the numbers of their real rows."""
+        real, importance = self.real, np.ones(())
+        real_count = self.batch_size if self.model is None else real_rows_per_batch(self.batch_size, real_ratio)
+        if self.priorities:
+            numbers, importance = self.priorities.draw(rng, (*shape, real_count))
+        else:
+            numbers = real.first + rng.integers(len(real), size=(*shape, real_count))
+        positions = numbers - real.first
+        batches = self.hindsight.take(real, positions, rng) if self.hindsight else real.take(positions)
+        if self.model is not None and real_count < self.batch_size:
+            imagined = self.model.sample(rng, (*shape, self.batch_size - real_count))
+            batches = np.concatenate([batches, imagined], axis=-2)
+        return self.extras.appended(batches, numbers, importance) if self.extras else batches, numbers
 
 
 class AgentUpdates:

@@ -14,8 +14,8 @@ def test_the_light_parts_load_without_tensorflow():
     paths = [
         path
         for part in ("cli", "study", "config", "datasets", "runs", "policies")
-        for path in (ROOT / "mbpo_tf" / part).glob("*.py")
+        for path in (ROOT / "mbpo_tf" / part).rglob("*.py")
     ]
-    modules = ", ".join(f"mbpo_tf.{path.parent.name}.{path.stem}" for path in paths)
+    modules = ", ".join(".".join(path.relative_to(ROOT).with_suffix("").parts) for path in paths)
     check = f"import sys, {modules}; from mbpo_tf import *; assert 'tensorflow' not in sys.modules"
     subprocess.run([sys.executable, "-c", check], check=True)

@@ -14,7 +14,7 @@ from mbpo_tf.config.algorithm_sections import OptimizerConfig
 from mbpo_tf.config.schedule import UpdateSchedule
 from mbpo_tf.core.choices import is_choice
 from mbpo_tf.core.seeding import Stream, generator
-from mbpo_tf.core.transitions import STANDARDISED_LIMIT, Layout
+from mbpo_tf.core.transitions import STANDARDISED_LIMIT
 from mbpo_tf.envs.history import action_change
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.nn.backend import Tensor, keras, tf
@@ -72,7 +72,7 @@ class AgentSetup:
         limit = STANDARDISED_LIMIT if config.normalize_observations else None
         self.standardise = Standardizer("inputs", self.obs_dim, limit, is_choice(spaces.observed_choices, self.obs_dim))
         self._optimizer = optimizer
-        self._layout = Layout(self.obs_dim, self.act_dim)
+        self._layout = spaces.layout
         self._change_cost, self._frame_dim = action_change_cost, spaces.frame_dim
 
     def network(self, name: str, sizes: Sequence[int], **options: Any) -> MLP:

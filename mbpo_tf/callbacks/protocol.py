@@ -38,7 +38,7 @@ class Callback(Protocol):
         """A slice of work is done: `warm-up`, `model_fit`, `rollouts` or `updates`."""
 
     def on_model_fit(self, learner: "Learner", metrics: Metrics) -> None:
-        """The model has been fitted, and its rollouts come next. The metrics lack their prefix `model/`."""
+        """The model has been fitted, and its rollouts are in the model pool. The metrics lack their prefix `model/`."""
 
     def on_epoch_end(self, learner: "Learner", metrics: Metrics) -> None:
         """The epoch has been evaluated, and is about to be saved. Numbers put into `metrics` are logged."""

@@ -100,7 +100,7 @@ class AgentConfig(Section):
     group_batches: Literal["separate", "shared"] = "separate"
     """Whether each group of critics trains on a batch of its own."""
     actor_head_scale: Positive | None = None
-    """Start the actor's last layer uniform in ± this. `null`: Glorot, like the other layers."""
+    """Start the actor's last layer uniform in ± this. `null`: like the other layers."""
     critic_head_scale: Positive | None = None
     """The same for the critics."""
     priority: bool = False

@@ -93,7 +93,7 @@ class EnvConfig(Section):
 
 
 class ExplorationConfig(Section):
-    """How real steps explore."""
+    """Your own rule for how real steps explore. The built-in search among actions is under `explore`."""
 
     cls: str | None = None
     """Your own exploration rule, as `my_module:Name`."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from mbpo_tf.config.schema import Config
 from mbpo_tf.core.storage import State
-from mbpo_tf.core.transitions import Batch, Layout
+from mbpo_tf.core.transitions import Batch
 from mbpo_tf.dynamics.correction import Correction
 from mbpo_tf.dynamics.ruled_model import RuledModel
 from mbpo_tf.envs.history import action_change, with_past
@@ -27,7 +27,7 @@ class DifferentiableModel:
     def __init__(self, model: RuledModel, config: Config) -> None:
         self._model, self._config = model, config.rollout
         spaces = model.model.spaces
-        self.correction = Correction(Layout(spaces.obs_dim, spaces.act_dim), has_goals=bool(spaces.goal))
+        self.correction = Correction(spaces.layout, has_goals=bool(spaces.goal))
         self._change_cost, self.has_limit = config.env.action_change_cost, config.cost_limit is not None
         # A cost that has never been seen cannot be learned, so staying near the controller's data is the protection.
         self.is_fenced = self.has_limit and config.starts_as_copy and not config.env.cost

@@ -108,6 +108,7 @@ class Dynamics:
         return mean[..., 1:], mean[..., 0]
 
     def predict_members(self, obs: ArrayLike, act: ArrayLike) -> MemberPredictions:
+        """The mean and the std of every member, elite or not, along a leading axis."""
         mean, std = self._gaussians(np.arange(self.calibrated.predictor.members), obs, act)
         mean = np.array([self._with_goals_reward(*self._inputs(obs, act), each) for each in mean])
         return MemberPredictions(mean[..., 1:], mean[..., 0], std[..., 1:], std[..., 0], self.calibrated.elites.copy())

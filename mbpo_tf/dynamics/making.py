@@ -9,7 +9,6 @@ from mbpo_tf.config.model_sections import ModelConfig
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.parts import is_maker, make_part, reference_to
 from mbpo_tf.core.storage import State
-from mbpo_tf.core.transitions import Layout
 from mbpo_tf.dynamics.ensemble import Ensemble
 from mbpo_tf.dynamics.io.files import SavedModel
 from mbpo_tf.dynamics.model import Model
@@ -47,10 +46,8 @@ def make_model(
         }
     if pretrained:
         model.predictor.hide(pretrained.hidden_goal)
-        sample = None
-        if pretrained.weights is None and pretrained.sample is not None:
-            sample = ReplayBuffer(Layout(spaces.obs_dim, spaces.act_dim), len(pretrained.sample), spaces)
-            sample.add(pretrained.sample)
+        rows = pretrained.sample if pretrained.weights is None else None  # to fit it again on
+        sample = None if rows is None else ReplayBuffer.holding(rows, spaces)
         model.load(pretrained.weights, pretrained.calibration, sample)
         model.masks = lambda: pretrained.masks
         if pretrained.own and pretrained.own["probe"] is not None:
@@ -69,7 +66,7 @@ def as_saved(model: Model, task: State, env_steps: int, termination: State | Non
 
 def _probe(model: Model, sample: Any) -> tuple[np.ndarray, np.ndarray]:
     """A few predictions, and how far another machine's may be from them."""
-    real = Layout(model.spaces.obs_dim, model.spaces.act_dim).split(sample[:PROBED_ROWS])
+    real = model.spaces.layout.split(sample[:PROBED_ROWS])
     (outcomes,), _ = model.predictor.predict([0], real.obs, real.action)
     changes = outcomes - np.pad(real.obs[:, : model.spaces.frame_dim], [(0, 0), (1, 0)])
     return outcomes, np.nan_to_num(1e-2 * abs(changes).max(axis=0) + 1e-5 * abs(outcomes).max(axis=0))

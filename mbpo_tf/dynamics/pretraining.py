@@ -21,7 +21,6 @@ from mbpo_tf.config.schedule import refits_worth
 from mbpo_tf.config.schema import Config, EnvConfig
 from mbpo_tf.core.errors import InputError, NonFiniteError, TrainingError
 from mbpo_tf.core.storage import State
-from mbpo_tf.core.transitions import Layout
 from mbpo_tf.core.trust import check_trusted, with_named
 from mbpo_tf.datasets.loading import Source, read_dataset, source_name, spaces_of
 from mbpo_tf.datasets.preparation import labelled_rows
@@ -144,7 +143,7 @@ def _from_run(run: str | os.PathLike[str], overrides: Mapping[str, Any]) -> _Mat
         raise InputError(f"The run in {folder.path} has saved only one transition. Let it finish its first epoch.")
     spaces = Spaces.from_state(state["task"]["spaces"]).with_exogenous(config.env.exogenous)
     task = state["task"] | {"spaces": spaces.state()}
-    layout = Layout(spaces.obs_dim, spaces.act_dim)
+    layout = spaces.layout
     check_memory(memory_need(config, layout, fits_model=True)._replace(model_pool=0))
     data = read_real_pool(folder.checkpoint, state, layout)
     rules = state["imagination"]["model"]["rules"] if "imagination" in state else {}
@@ -166,7 +165,7 @@ def _from_dataset(source: Source, env: str | gym.Env | None, overrides: Mapping[
         single, real = spaces_of(loaded, task), loaded.dataset.next_is_real
         spaces = single.with_history(config.env.history).with_exogenous(config.env.exogenous)
         rules = choose_rules(EnvConfig(), spaces, task)
-    layout, count = Layout(spaces.obs_dim, spaces.act_dim), len(real)
+    layout, count = spaces.layout, len(real)
     if real.sum() < 2:
         raise InputError(
             f"{source_name(source)} has fewer than 2 transitions with a real next observation. Give more data."

@@ -14,8 +14,11 @@ from mbpo_tf.core.transitions import Transitions
 
 @dataclass(frozen=True, eq=False)
 class FitData(Transitions):
+    """The transitions that a model's `fit` gets."""
+
     replay_buffer: ReplayBuffer
-    """Where they came from. It also has the last steps whose next observation was not logged."""
+    """Where they came from. Its `rows()` also have the last steps whose next observation was not logged, and
+    `layout.split(rows)` names their columns. Its first `given` rows came with a dataset or a loaded model."""
 
 
 def data_order(buffer: ReplayBuffer) -> np.ndarray:
@@ -27,11 +30,12 @@ class DynamicsModel(Protocol):
     """A model needs `fit`, and one of `predict`, `tf_predict`, `sample` and `tf_sample`.
 
     Its arrays are flat and in the environment's units, with discrete values one-hot. Its constructor gets
-    `model.kwargs`, and any of `observation_space`, `action_space`, `seed` and `config` (the `model` section) that it
-    names. [Extending](extending.md#a-dynamics-model) lists the optional methods, and says how to be an ensemble.
+    `model.kwargs`, and any of `observation_space`, `action_space`, `seed`, `config` (the `model` section), `spaces`
+    (the sizes, bounds and one-hot groups) and `gradient_norms` (whether to report them) that it names.
+    [Extending](extending.md#a-dynamics-model) lists the optional methods, and says how to be an ensemble.
     """
 
-    def fit(self, data: Transitions) -> Mapping[str, float] | Generator[float | None, None, Any] | None:
+    def fit(self, data: FitData) -> Mapping[str, float] | Generator[float | None, None, Any] | None:
         """Learn from all the real transitions so far. Any metrics that it returns are logged under `model/`.
 
         If it is a generator, the run can stop at each `yield`, which may give the share of the fit that is done.

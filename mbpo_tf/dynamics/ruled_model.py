@@ -8,7 +8,7 @@ import numpy as np
 
 from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.core.storage import State
-from mbpo_tf.core.transitions import Batch, Layout
+from mbpo_tf.core.transitions import Batch
 from mbpo_tf.dynamics.costs import CostModel
 from mbpo_tf.dynamics.distilled_rules import DistilledRule
 from mbpo_tf.dynamics.ending_rewards import EndingRewards, has_large_endings
@@ -35,7 +35,7 @@ class RuledModel:
     def __init__(
         self, model: Model, rules: Rules, seed: int = 0, distils: bool = False, has_costs: bool = False
     ) -> None:
-        layout = Layout(model.spaces.obs_dim, model.spaces.act_dim)
+        layout = model.spaces.layout
         self.model, self.terminal_model = model, TerminalModel(layout, seed)
         self.termination: Rule = rules.termination or self.terminal_model
         """It gives flags, or their chances."""

@@ -1,4 +1,4 @@
-"""Which transitions each member trains on. One that it holds out is held out at every refit, so it stays unseen."""
+"""Which transitions each member trains on. One that it has trained on is never held out later."""
 
 import math
 

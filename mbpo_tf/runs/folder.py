@@ -121,7 +121,7 @@ class RunFolder:
             own = from_python or getattr(self.read_config(), section).cls
             if own and self.checkpoint.exists():
                 raise InputError(
-                    f"The run in {self.path} has no {kind} file, since it used your own {own}. "
+                    f"The run in {self.path} has no {kind} file. It uses your own {own}. "
                     f"Reach that as mbpo_tf.Learner.load(run{f', {part}=...' * bool(from_python)}).{part}."
                 )
             raise InputError(f"The run in {self.path} has no {kind}. A run that trains one saves it after each epoch.")

@@ -12,7 +12,7 @@ from mbpo_tf.agents.interface import check_agent, is_method
 from mbpo_tf.agents.loading import start_from
 from mbpo_tf.agents.setup import AgentSetup
 from mbpo_tf.agents.update_loop import UpdateLoop
-from mbpo_tf.buffers import FACTS, BatchMix, ExtrasTable, Priorities, ReplayBuffer, real_rows_per_batch
+from mbpo_tf.buffers import FACTS, ExtrasTable, Priorities, ReplayBuffer, real_rows_per_batch
 from mbpo_tf.config.algorithms import ALGORITHMS, is_read
 from mbpo_tf.config.keys import SECTIONS
 from mbpo_tf.config.schedule import largest_model_pool, model_pool_capacity
@@ -20,7 +20,6 @@ from mbpo_tf.config.schema import Config
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.parts import has_method, make_part, name_of
 from mbpo_tf.core.seeding import Stream, generator
-from mbpo_tf.core.transitions import Layout
 from mbpo_tf.dynamics.making import make_model
 from mbpo_tf.dynamics.refits import LearnedModel
 from mbpo_tf.dynamics.ruled_model import RuledModel
@@ -31,7 +30,7 @@ from mbpo_tf.imagination import Imagination
 from mbpo_tf.nn.backend import compiling, use_device, use_threads
 from mbpo_tf.rollouts import Rollouts
 from mbpo_tf.runs.resources import real_pool_rows
-from mbpo_tf.updates import AgentUpdates
+from mbpo_tf.updates import AgentUpdates, BatchMix
 from mbpo_tf.wiring.checks import no_choices
 from mbpo_tf.wiring.plan import Plan
 
@@ -139,7 +138,7 @@ def build_agent(
         raise no_choices(name_of(algorithm), spaces)
     loop = UpdateLoop(algorithm, setup, is_read("agent.critic_groups", config.algo), config.log.gradient_norms)
     agent = Agent(algorithm, setup, loop)
-    check_acting(agent, Layout(spaces.obs_dim, spaces.act_dim), section.action_noise == "pink")
+    check_acting(agent, spaces.layout, section.action_noise == "pink")
     check_saving(agent)
     if source is not None and config.looks_ahead and config.preset == "lookahead":
         logger.warning(

@@ -88,7 +88,7 @@ class Plan:
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.spaces.obs_dim, self.spaces.act_dim)
+        return self.spaces.layout
 
     @property
     def own_model(self) -> Any:
@@ -217,9 +217,7 @@ def _plan(config: Config, task: Task | None, own: OwnParts, resumed: RunFolder |
     if pretrained and config.starts_in_model:
         copy = TrainingData.read(resumed.loaded_data) if resumed and resumed.loaded_data.exists() else None
         data = copy or start_states(config, pretrained, name, spaces, task)
-    memory = memory_need(
-        config, Layout(spaces.obs_dim, spaces.act_dim), config.uses_model, len(data.rows) if data else 0
-    )
+    memory = memory_need(config, spaces.layout, config.uses_model, len(data.rows) if data else 0)
     is_begun = resumed and (resumed.checkpoint / STATE_NAME).exists()
     if spaces.goal and resumed and (saved := read_checkpoint(resumed.checkpoint)):
         spaces = replace(spaces, goal=saved["task"]["spaces"]["goal"])

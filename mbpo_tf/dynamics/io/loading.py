@@ -14,7 +14,6 @@ from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.config.model_sections import ModelConfig
 from mbpo_tf.config.schema import EnvConfig
 from mbpo_tf.core.errors import InputError
-from mbpo_tf.core.transitions import Layout
 from mbpo_tf.core.trust import with_named
 from mbpo_tf.dynamics.dynamics import Dynamics
 from mbpo_tf.dynamics.imagined_envs import Episodes
@@ -98,11 +97,7 @@ class Pretrained:
 
     @cached_property
     def _sample(self) -> ReplayBuffer | None:
-        if self.saved.sample is None:
-            return None
-        buffer = ReplayBuffer(Layout(self.spaces.obs_dim, self.spaces.act_dim), len(self.saved.sample), self.spaces)
-        buffer.add(self.saved.sample)
-        return buffer
+        return None if self.saved.sample is None else ReplayBuffer.holding(self.saved.sample, self.spaces)
 
     def _episodes(self) -> Episodes:
         if self._sample and self._task_for_rules() is None:
