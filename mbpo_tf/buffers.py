@@ -107,6 +107,11 @@ class ReplayBuffer:
         is_sparse = (rewards != usual).mean() <= SPARSE_SHARE and not (self.spaces and self.spaces.goal)
         return np.flatnonzero(is_sparse & (rewards > usual) & (ring.terminal[places] == 0))
 
+    def endings(self) -> np.ndarray:
+        """The numbers of the terminal transitions."""
+        numbers = np.arange(self.first, self.end)
+        return numbers[self.layout.split(self._ring).terminal[numbers % len(self._ring)] > 0]
+
     def lots(self) -> np.ndarray:
         """For each position, a number in [0, 1) that its transition keeps for good. Any range of them picks an even
         sample, whatever the length of the episodes, since they step by the golden ratio."""

@@ -24,10 +24,13 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 COLLECTED_STEPS = 1000
+FEWEST_JUDGING_STEPS = 50
 # A model of the right system errs a few times more under a new policy than it did on its own held-out data.
 WRONG_ERROR_FACTOR = 10
 # Of the reward's variance. The refits and the correction take care of a smaller change.
 LEAST_REWARD_CHANGE = 0.05
+# Of its mean square, since a constant reward has no variance to exceed rounding.
+LEAST_REWARD_VARIANCE = 1e-3
 # Of the rollouts' steps. The model's own data has 5%.
 MOST_UNFAMILIAR = 0.2
 
@@ -68,6 +71,7 @@ class HeadStart:
         self._model, self._differentiable = model, model.differentiable
         self._outgrows_model = config.starts_in_model and not config.model.freeze
         can_restart = self._outgrows_model and agent.can_save and not config.agent.load
+        self._checks_frozen = config.model.freeze
         self._untrained_agent = agent.state() if can_restart else None
 
     def before_real_steps(self) -> None:
@@ -80,6 +84,13 @@ class HeadStart:
     def before_refit(self) -> None:
         buffer, model = self._buffer, self._model.newest.model
         new = buffer.end - buffer.given
+        if self._checks_frozen and new >= FEWEST_JUDGING_STEPS:
+            self._checks_frozen = False
+            if any(self._faults()):
+                logger.warning(
+                    "The frozen model is wrong about this task's steps or rewards, and the agent goes on learning in "
+                    "it. Drop --freeze-model, or check it with mbpo eval-model."
+                )
         if self._outgrows_model:
             if new > 1 and model.is_loaded and not model.fits:
                 self._judge_model()
@@ -99,17 +110,24 @@ class HeadStart:
         if self._differentiable:
             self._differentiable.caution.assign(min(float(self._differentiable.caution), most))
 
-    def _judge_model(self) -> None:
-        """By the first real steps, which no fit has seen."""
-        model, real = self._model.newest.model, self._buffer.layout.split(self._buffer.rows(self._buffer.given))
-        errors = model.errors(real)
-        variances, usual_errors = real.target_variances()[: len(errors)], model.held_out.error.numpy()
+    def _faults(self) -> tuple[bool, bool]:
+        """Whether the loaded model is of another system, or the agent has learned another goal, by the first real
+        steps, which no fit has seen."""
+        ruled, real = self._model.newest, self._buffer.layout.split(self._buffer.rows(self._buffer.given))
+        errors, usual_errors = ruled.model.errors(real), ruled.model.held_out.error.numpy()
+        variances = real.target_variances()[: len(errors)]
+        moves = variances[1:] > 0  # the errors on the other observations are only rounding
+        variances[0] = max(variances[0], LEAST_REWARD_VARIANCE * np.mean(np.square(real.reward)))
         is_wrong = errors > np.maximum(variances, WRONG_ERROR_FACTOR * usual_errors)
         # New states make every target harder to predict, and a new goal only the reward.
         growth = errors / np.maximum(usual_errors, np.finfo(np.float32).tiny, dtype=np.float64)
-        stands_out = growth[0] > WRONG_ERROR_FACTOR * max(np.median(growth[1:]), 1)
+        stands_out = growth[0] > WRONG_ERROR_FACTOR * max(np.median(growth[1:][moves]) if moves.any() else 1, 1)
         is_reward_wrong = is_wrong[0] or (stands_out and errors[0] > LEAST_REWARD_CHANGE * variances[0])
-        is_system_wrong, is_goal_new = is_wrong.mean() > 0.5, is_reward_wrong and not self._model.newest.reward
+        is_system_wrong = moves.any() and is_wrong[np.append(True, moves)].mean() > 0.5
+        return bool(is_system_wrong), bool(is_reward_wrong and not ruled.reward) or "reward" in ruled.overruled
+
+    def _judge_model(self) -> None:
+        is_system_wrong, is_goal_new = self._faults()
         if is_system_wrong:
             logger.warning(
                 "The loaded model predicts the real steps worse than a constant would, so the run drops it, with "
@@ -122,5 +140,5 @@ class HeadStart:
             )
         if is_system_wrong or is_goal_new:
             self._buffer.forget_before(self._buffer.given)
-            model.start_afresh(keeps_weights=not is_system_wrong)
+            self._model.newest.model.start_afresh(keeps_weights=not is_system_wrong)
             self._restart_agent()

@@ -51,8 +51,8 @@ class Imagination:
             self._deliver(step_limit)
             yield "rollouts"
         if self._model.is_due(clock) and not self._model.newest.model.is_fitting:
-            self.head_start.before_refit()
             self._model.review(self._real)
+            self.head_start.before_refit()
         is_on_thread = self._has_thread and self._is_compiled
         work = self._round(self._real.copy() if is_on_thread else self._real, clock, has_new_data)
         if is_on_thread:

@@ -101,13 +101,13 @@ class Trainer:
             self._spare_the_machine()
             obs = collector.observation(learner.episodes)
             self._spare_the_machine()  # again, since a reset can take long
-            is_given_up = learner.should_cut_episode()
+            cut |= learner.should_cut_episode()
             copy, transition = (
                 0,
-                collector.step(learner.explore(obs, 0, collector.task.info.get("action_mask")), cut or is_given_up),
+                collector.step(learner.explore(obs, 0, collector.task.info.get("action_mask")), cut),
             )
-            if (transition.terminated or transition.truncated) and learner.config.warmup_episode_steps:
-                learner.log({"train/cut_share": float(is_given_up)})
+            if (transition.terminated or transition.truncated) and learner.plan.cuts_episodes:
+                learner.log({"train/cut_share": float(cut and not transition.terminated)})
         transition, episode = learner.store(transition, copy)
 
         self.callbacks.call("on_step", learner, transition)

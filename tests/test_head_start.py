@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -9,11 +10,14 @@ import pytest
 
 import mbpo_tf
 from helpers import assert_same_run, tiny_config
+from mbpo_tf.buffers import ReplayBuffer
 from mbpo_tf.core.errors import readable
 from mbpo_tf.core.transitions import Layout
 from mbpo_tf.dynamics.calibration import HeldOut
 from mbpo_tf.dynamics.io.files import read_model
 from mbpo_tf.dynamics.model import Model
+from mbpo_tf.head_start import HeadStart
+from mbpo_tf.nn.backend import tf
 from mbpo_tf.wiring.plan import make_plan
 
 LINE, GOAL = "toy_tasks:Line-v0", {"env.objective": "toy_tasks:at_a_half"}
@@ -84,15 +88,40 @@ def test_a_wrong_model_is_dropped(line_model, caplog, short_fits):
     assert mbpo_tf.Learner.load(run).model.newest.model.fits == 1  # before any update meets the new ensemble
 
 
-@pytest.mark.parametrize("shift", [0, 1])
-def test_a_head_start_notices_that_the_reward_has_changed(line_model, shift, caplog, short_fits):
-    def task():
-        return gym.wrappers.TransformReward(gym.make(LINE), lambda reward: reward - 2 * shift * reward)
+def mirrored():
+    return gym.wrappers.TransformReward(gym.make(LINE), lambda reward: -reward)
 
-    settings = FIRST_REFIT | {"model.load": line_model}
-    run = mbpo_tf.train(tiny_config(None, settings | {"warmup_policy": "uniform"}, steps=51, utd=1), env_factory=task)
-    assert ("reward is not the one that the loaded model learned" in caplog.text) == shift
-    assert (run.metrics[-1]["pool/real_rows"] == 51) == shift
+
+@pytest.mark.parametrize(("is_new", "rule"), [(False, "learned"), (True, "learned"), (True, "toy_tasks:distance_cost")])
+def test_a_head_start_notices_that_the_reward_has_changed(line_model, is_new, rule, caplog, short_fits):
+    settings = FIRST_REFIT | {"model.load": line_model, "warmup_policy": "uniform", "env.reward": rule}
+    task = mirrored if is_new else lambda: gym.make(LINE)
+    run = mbpo_tf.train(tiny_config(None, settings, steps=51, utd=1), env_factory=task)
+    assert ("reward is not the one that the loaded model learned" in caplog.text) == is_new
+    assert (run.metrics[-1]["pool/real_rows"] == 51) == is_new
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+def test_a_frozen_model_of_another_reward_is_reported(line_model, is_new, caplog, short_fits):
+    settings = FIRST_REFIT | {"model.load": line_model, "warmup_policy": "uniform", "model.freeze": True}
+    task = mirrored if is_new else lambda: gym.make(LINE)
+    mbpo_tf.train(tiny_config(None, settings, steps=61, utd=0.1), env_factory=task)
+    assert caplog.text.count("The frozen model is wrong") == is_new
+
+
+def test_rounding_in_constant_targets_does_not_condemn_a_model():
+    """The reward and two of the three observations never change, and err by far more than usual."""
+    buffer = ReplayBuffer(layout := Layout(3, 1), 20)
+    real = layout.split(rows := np.ones((20, layout.width), np.float32))
+    real.next_obs[:, 0] = np.arange(20)
+    buffer.add(rows)
+    errors, usual = np.float32([1e-12, 0.1, 1e-12, 1e-12]), np.float32([1e-18, 0.1, 1e-18, 1e-18])
+    model = SimpleNamespace(errors=lambda real: errors, held_out=SimpleNamespace(error=tf.constant(usual)))
+    learned = SimpleNamespace(newest=SimpleNamespace(model=model, reward=None, overruled=[]), differentiable=None)
+    head_start = HeadStart(config({}), None, None, learned, buffer)
+    assert head_start._faults() == (False, False)
+    errors[:2] = 1000
+    assert head_start._faults() == (True, True)
 
 
 def test_an_agent_that_left_the_data_starts_afresh_and_the_penalty_fades(line_model, monkeypatch, short_fits):

@@ -46,6 +46,11 @@ LEAST_TEACHER_LOG_STD = -2.5
 TRIED_STEPS = 12
 
 
+def _running_rate(steps: Tensor, slowest: float) -> Tensor:
+    """For an average over the last tenth of the steps so far."""
+    return tf.maximum(10 / (9 + tf.cast(steps, tf.float32)), slowest)
+
+
 class Trajectory(NamedTuple):
     """H imagined steps from each of B states."""
 
@@ -79,7 +84,7 @@ class Lookahead:
             self.soft.target_entropy += min(HIGHEST_TARGET_ENTROPY + self.soft.continuous_dim, 0)
         self.teacher = GaussianPolicy(setup, "teacher", swish) if setup.starts_as_copy and setup.dynamics else None
         self.limit = Limit(setup) if setup.dynamics and setup.dynamics.has_limit else None
-        self._slow_rate = SLOW_RATE / float(self.config.critic_utd)
+        self._slow_rate, self._slow_actor_rate = (SLOW_RATE / float(utd) for utd in self.config.utds)
         self._normals = tf.constant(setup.noise_table(2**20))
 
     def update(self, batch: Minibatch, due: Due) -> Metrics:
@@ -138,7 +143,9 @@ class Lookahead:
                 "actor_grad_norm": soft.optimizer.step(tape, in_value_units),
             }
             soft.update_alpha(log_prob)
-            polyak(self.average.network, self.policy.network, self._running_rate(soft.optimizer.steps))
+            polyak(
+                self.average.network, self.policy.network, _running_rate(soft.optimizer.steps, self._slow_actor_rate)
+            )
             metrics |= self.limit.update(batch.obs, cost, cost_rate) if self.limit else {}
         if due.critics:
             metrics |= {"discount": gamma, "critic_lr": critics.optimizer.learning_rate}
@@ -224,19 +231,17 @@ class Lookahead:
         reward = self.config.reward_scale * tf.reduce_mean(tf.abs(batch.reward))
         is_first = (reward > 0) & (self.value_scale == 1)
         self.soft.alpha.restart_at(self.config.alpha * reward, is_first)
-        self.value_scale.assign(tf.where(is_first, FIRST_VALUE_UNIT * reward, self.value_scale))
+        unit = FIRST_VALUE_UNIT * reward
+        unit = tf.where(unit == 1, 1.001, unit)  # exactly 1 stands for none yet
+        self.value_scale.assign(tf.where(is_first, unit, self.value_scale))
 
     def _follow_value_scale(self, target: Tensor) -> None:
         """Values grow manyfold as the policy improves. The critics' unit follows, and their values stay (PopArt)."""
         old, size = self.value_scale.read_value(), tf.sqrt(tf.reduce_mean(tf.square(target)))
         scale = tf.clip_by_value(tf.math.reduce_std(target), *(share * size for share in VALUE_UNITS))
-        rate = tf.where((scale > 0) & (old != 1), self._running_rate(self.critics.optimizer.steps + 1), 0.0)
+        rate = tf.where((scale > 0) & (old != 1), _running_rate(self.critics.optimizer.steps + 1, self._slow_rate), 0.0)
         self.value_scale.assign(old + rate * (scale - old))
         self.critics.scale_heads(old / self.value_scale)
-
-    def _running_rate(self, steps: Tensor) -> Tensor:
-        """An average over the last tenth of the steps so far, until that is slower than `SLOW_RATE`."""
-        return tf.maximum(10 / (9 + tf.cast(steps, tf.float32)), self._slow_rate)
 
     def actor(self) -> TanhGaussianActor:
         """The policy that is evaluated and saved is a running average of the weights, free of the last steps' noise."""

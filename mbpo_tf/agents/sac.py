@@ -73,7 +73,8 @@ class SAC:
         # y = r + γ (1 − d) V(s′), and J_Q = ½ mean (Q(s, a) − y)² (equation 5)
         next_value, _ = self.soft.next_value(batch.next_obs, noise)
         target = self.critics.td_target(batch, next_value)
-        return self.critics.regress(batch, target, noise.seed("dropout"))
+        rate = self.critics.optimizer.learning_rate
+        return self.critics.regress(batch, target, noise.seed("dropout")) | {"critic_lr": rate}
 
     def update_actor(self, batch: Minibatch) -> Metrics:
         soft, alpha, obs = self.soft, self.soft.alpha.value, batch.obs
@@ -90,7 +91,7 @@ class SAC:
             if self.policy.choices:
                 each_q = tf.transpose(soft.q(obs, self.policy.options(action), noise))
                 loss += choice_loss(self.policy.log_chances(obs), each_q, alpha)
-        gradient_norm = soft.optimizer.step(tape, loss)
+        rate, gradient_norm = soft.optimizer.learning_rate, soft.optimizer.step(tape, loss)
 
         soft.update_alpha(log_prob)
         return {
@@ -98,6 +99,7 @@ class SAC:
             "alpha": alpha,
             "entropy": -tf.reduce_mean(log_prob),
             "policy_std": tf.reduce_mean(tf.exp(log_std)),
+            "actor_lr": rate,
             "actor_grad_norm": gradient_norm,
         }
 

@@ -55,7 +55,7 @@ class Display:
         if config.learning != "inline":
             caveat = ", so the run will not repeat under its seed" * (config.learning == "background")
             say(f"Learning    {config.learning}{caveat}")
-        if config.warmup_episode_steps:
+        if plan.cuts_episodes:
             say("Episodes    some are cut short in training; train/cut_share says how many")
         recipe = recipe_name(config.preset, config.algo)
         preset = recipe if recipe == config.preset else f"{recipe} ({config.preset} has no setting for this)"

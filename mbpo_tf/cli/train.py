@@ -24,7 +24,7 @@ def main(
     config: str | None = text("FILE", "a YAML file of config keys, such as an earlier run's config.yaml"),
     seed: int | None = whole("(default: 0)", least=0),
     steps: int | None = whole("real steps in all, warm-up included; offline, they come last", least=0),
-    utd: float | None = text("G", "critic updates per real step; may be fractional"),
+    utd: float | None = text("G", "critic updates per real step, even a fraction; the actor's follow by default"),
     out: str | None = text("DIR", "the run folder (default: a new one under runs/)"),
     threads: int | None = THREADS,
     load_model: str | None = text("PATH", "start from a dynamics model: a file, a name, a run folder, or RUN:N"),

@@ -19,7 +19,7 @@ from mbpo_tf.dynamics.io.files import SavedModel, sample_of
 from mbpo_tf.dynamics.io.importing import check_against
 from mbpo_tf.dynamics.making import as_saved
 from mbpo_tf.dynamics.ruled_model import RuledModel
-from mbpo_tf.envs.rules import AUDITED_STEPS
+from mbpo_tf.envs.rules import AUDITED_ENDINGS, AUDITED_STEPS
 from mbpo_tf.hindsight import Hindsight
 from mbpo_tf.runs.metrics import Metrics
 
@@ -66,7 +66,7 @@ class LearnedModel:
         has_rule = self.newest.reward and (self._hindsight is None or self._hindsight.holds)
         if not has_rule and (self.newest.reward or self.newest.model.predictor.hidden_goal):
             self.newest.overrule("reward")
-        first = real.first if not self._refits else real.end - AUDITED_STEPS
+        first = real.first if not self._refits else min([real.end - AUDITED_STEPS, *real.endings()[-AUDITED_ENDINGS:]])
         if self._audits and len(rows := real.complete_rows(max(first, 0 if self._audits_given else real.given))):
             self.newest.audit(real.layout.split(rows))
         if self._refits == 0 and self._pretrained and self._pretrained.task is None:

@@ -25,6 +25,8 @@ FEWEST_WRONG_FLAGS = 3
 WRONG_SHARE = 0.1
 # A rule is checked on so many of the newest real steps, where an ending that only a good policy meets stands out.
 AUDITED_STEPS = 5000
+# If episodes are long, it is checked as far back as so many of their endings.
+AUDITED_ENDINGS = 10
 
 
 class Rules(NamedTuple):

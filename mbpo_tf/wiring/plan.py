@@ -95,6 +95,12 @@ class Plan:
         """What stands in for the ensemble, if anything does."""
         return self.config.model.cls if self.own.model is None else self.own.model
 
+    @property
+    def cuts_episodes(self) -> bool:
+        """In the warm-up, or to get time between episodes that have no limit."""
+        needs_pauses = self.config.learning != "inline" and self.task is not None and not self.task.time_limit
+        return bool(self.config.warmup_episode_steps) or needs_pauses
+
     def task_state(self) -> State:
         """What a saved policy or model says about its task."""
         env, state = self.config.env.model_dump(), {"name": self.name, "spaces": self.spaces.state()}

@@ -144,6 +144,27 @@ def test_the_unit_of_value_is_the_targets_spread_within_shares_of_their_size(lev
     assert float(agent.algorithm.value_scale) == pytest.approx(np.clip(target.std(), size / 50, size / 4), rel=1e-3)
 
 
+@pytest.mark.parametrize("reward", [0.25, 3])
+def test_the_first_rewards_give_alpha_its_unit_only_once(reward):
+    agent = make_agent()
+    agent.algorithm.value_scale.assign(1)
+    batch = agent._setup.minibatch(with_extras(random_rows(), is_real=np.zeros(B)))
+    for size in (reward, 100):
+        agent.algorithm._take_units(batch._replace(reward=np.full(B, size, np.float32)))
+    assert float(agent.algorithm.soft.alpha.value) == pytest.approx(ALPHA * reward)
+
+
+@pytest.mark.parametrize(("critic_utd", "actor_utd", "updates"), [(4, "tied", 2000), (4, 1, 500)])
+def test_the_saved_policy_averages_over_500_real_steps_at_any_utd(critic_utd, actor_utd, updates):
+    agent = make_agent({"agent.critic_utd": critic_utd, "agent.actor_utd": actor_utd})
+    state = agent.state()
+    state["actor_optimizer"]["iteration"] += 100_000
+    state["average_actor"]["kernel_0"] *= 0
+    agent.restore(state)
+    update(agent)
+    np.testing.assert_allclose(updates * agent.actor().network["kernel_0"], agent.state()["actor"]["kernel_0"], 1e-4)
+
+
 def test_a_fifth_of_the_mean_error_moves_every_value_at_once():
     agent, probe = make_agent({"agent.critic_lr": 1e-12}), (np.full((1, 3), 9), np.zeros((1, 2)))
     before, values = agent.state(), agent.q_values(*probe)

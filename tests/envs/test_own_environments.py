@@ -1,6 +1,7 @@
 """Tasks that the library has never heard of."""
 
 import json
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -17,6 +18,7 @@ from mbpo_tf.envs.making import make_env
 from mbpo_tf.envs.rules import FlagCounts
 from mbpo_tf.envs.structures import describe, flatten
 from mbpo_tf.envs.task import Task
+from mbpo_tf.runs.metrics import read_metrics
 
 NESTED = Dict(b=Tuple([Discrete(3, start=-1), Box(0, 1, (2, 3))]), a=MultiDiscrete([2, 4]), c=MultiBinary(2))
 
@@ -89,6 +91,40 @@ def test_the_real_steps_overrule_a_wrong_built_in_rule(caplog):
     real, model = mbpo_tf.load_dataset(run), mbpo_tf.load_dynamics(run, "Hopper-v4")
     chances = model.with_rules().termination(real.observations, real.actions, real.next_observations)
     assert chances[real.terminals].mean() > 0.8 > 0.05 > chances[~real.terminals].mean()
+
+
+class Fenced(gym.Wrapper):
+    def step(self, action):
+        obs, reward, _, truncated, info = self.env.step(action)
+        return obs, reward, abs(obs[2]) > 3, truncated, info
+
+
+def test_a_loaded_model_keeps_endings_that_the_built_in_rule_lacks():
+    settings = {"env.wrappers": [f"{__name__}:Fenced"], "env.termination": "learned", "log.q_bias_every": None}
+    settings |= {"warmup_steps": 400, "eval.episodes": 0}
+    run = mbpo_tf.train(tiny_config("Pendulum-v1", settings, steps=401), WithoutUpdates())
+    real, model = mbpo_tf.load_dataset(run), mbpo_tf.load_dynamics(run, trust=[__name__])
+    chances = model.with_rules().termination(real.observations, real.actions / 2, real.next_observations)
+    assert chances[real.terminals].mean() > 0.8 > 0.05 > chances[~real.terminals].mean()
+
+
+def test_a_rule_is_checked_further_back_if_episodes_are_long(caplog, short_fits, monkeypatch):
+    monkeypatch.setattr("mbpo_tf.dynamics.refits.AUDITED_STEPS", 50)
+    env = make_env("toy_tasks:Line-v0", {})
+    config = tiny_config(None, {"env.termination": "never", "warmup_steps": 50})
+    learner = mbpo_tf.Learner(config, env.observation_space, env.action_space)
+    WithoutUpdates().on_start(learner)
+    for step in range(260):
+        learner.observe([step % 60 / 60], [1.0], 0.0, [(step % 60 + 1) / 60], step % 60 == 59, False)
+        learner.learn()
+    assert "misses 3 of the 3 real terminations" in caplog.text
+
+
+def test_episodes_that_are_cut_for_want_of_a_time_limit_are_shown(mbpo):
+    settings = "--steps 40 warmup_steps=20 epoch_length=10 learning=between_episodes eval.episodes=0"
+    status, out, _ = mbpo(f"train --env toy_tasks:EndlessLine-v0 --algo sac --preset debug --out run {settings}")
+    assert (status, "some are cut short" in out) == (0, True)
+    assert read_metrics(Path("run/metrics.jsonl"))[0]["train/cut_share"] == 1
 
 
 def test_a_rule_is_checked_for_the_whole_run(caplog, short_fits):

@@ -45,6 +45,7 @@ def test_probability_of_beating_counts_ties_as_half():
     [
         ([900, 901, 902], [1, 2, 3], 2 / 20, "too few seeds"),
         ([900] * 3, [1] * 3, 2 / 20, "too few seeds"),
+        ([900, 901], range(8), 2 / 45, "too few seeds"),
         ([5, 6, 7, 8], [1, 2, 3, 4], 2 / 70, "better"),
         ([1, 2, 3, 4], [5, 6, 7, 8], 2 / 70, "worse"),
         ([4, 6, 7, 8], [1, 2, 3, 5], 4 / 70, "may be chance"),

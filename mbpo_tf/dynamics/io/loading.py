@@ -20,7 +20,7 @@ from mbpo_tf.dynamics.imagined_envs import Episodes
 from mbpo_tf.dynamics.io.importing import in_units_of
 from mbpo_tf.dynamics.io.sources import check_fit, find_model, is_imported, read_any_model, with_maker
 from mbpo_tf.envs.making import ROBOTICS, make_task
-from mbpo_tf.envs.rules import choose_rules
+from mbpo_tf.envs.rules import Rules, audit, choose_rules
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.envs.task import Task
 from mbpo_tf.policies.evaluation import STEPS_WITHOUT_TIME_LIMIT, step_limit
@@ -54,7 +54,8 @@ class Pretrained:
         saved = read_any_model(self.path, task.spaces if task else None, **choices)
         self.saved = with_maker(saved, self.path, self._trust, maker)
         own_env = self.saved.task and self.saved.task["env"]
-        if env is None or (own_env and env == own_env["id"]):  # its own task, with the kwargs that it had
+        self._is_own_task = env is None or bool(own_env and env == own_env["id"])
+        if env is None or self._is_own_task:  # with the kwargs that it had
             self.spaces = Spaces.from_state(self.saved.task["spaces"]) if self.saved.task else self._unit_spaces()
             return
         task = task or _task_of(env)
@@ -117,7 +118,11 @@ class Pretrained:
 
         # Only the built-in rules: a model file from someone else does not get to name a function to call.
         rules = choose_rules(EnvConfig(), self.spaces, self._task_for_rules())
-        ruled = RuledModel(self.model, rules._replace(termination=None) if self.saved.overrules_termination else rules)
+        is_wrong = self.saved.overrules_termination
+        if rules.termination and self._sample and self._is_own_task:  # a wrapper may end its episodes otherwise
+            real = self.spaces.layout.split(self._sample.rows())
+            is_wrong |= audit(Rules(rules.termination, None), real)["termination"].is_wrong
+        ruled = RuledModel(self.model, rules._replace(termination=None) if is_wrong else rules)
         if not ruled.learns_termination:
             return ruled
         if self.saved.termination:

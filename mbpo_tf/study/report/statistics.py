@@ -1,6 +1,5 @@
 """What a few seeds can show. A bootstrap cannot look beyond their range, so it would claim too much."""
 
-import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from scipy import stats
 
 CONFIDENCE = 0.95
 SIGNIFICANCE = 0.05
+FEWEST_COMPARED = 4  # seeds on each side; with fewer, one unlucky seed is a large part of the evidence
 MIN_SEEDS = 3
 
 
@@ -59,11 +59,12 @@ def compare(pairs: Sequence[tuple[Sequence[float], Sequence[float]]]) -> list[Co
     adjusted = stats.false_discovery_control([p_value for _, p_value in tests])
     comparisons = []
     for (first, second), (probability, _), p_value in zip(pairs, tests, adjusted, strict=True):
-        if p_value <= SIGNIFICANCE:
-            verdict = "better" if probability > 0.5 else "worse"
+        if min(len(first), len(second)) < FEWEST_COMPARED:
+            verdict = "too few seeds"
+        elif p_value > SIGNIFICANCE:
+            verdict = "may be chance"
         else:
-            least_p_value = 2 / math.comb(len(first) + len(second), len(first))
-            verdict = "too few seeds" if least_p_value > SIGNIFICANCE else "may be chance"
+            verdict = "better" if probability > 0.5 else "worse"
         comparisons.append(Comparison(probability, float(p_value), verdict))
     return comparisons
 
