@@ -98,19 +98,27 @@ class ReplayBuffer:
     def complete_positions(self) -> np.ndarray:
         return np.flatnonzero(~self.lacks_next())
 
+    def _rewards_and_ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """Without a copy of the other columns, since every refit asks."""
+        ring, places = self.layout.split(self._ring), np.arange(self.first, self.end) % len(self._ring)
+        return ring.reward[places], ring.terminal[places] > 0
+
     def rare_rewards(self) -> np.ndarray:
         """If nearly every step pays the same, the positions of those that pay more. An ending's reward has a network
         of its own, and a goal's has hindsight, so neither is among them."""
-        ring, places = self.layout.split(self._ring), np.arange(self.first, self.end) % len(self._ring)
-        rewards = ring.reward[places]  # without a copy of the other columns, since every refit asks
+        rewards, ends = self._rewards_and_ends()
         usual = np.median(rewards)
         is_sparse = (rewards != usual).mean() <= SPARSE_SHARE and not (self.spaces and self.spaces.goal)
-        return np.flatnonzero(is_sparse & (rewards > usual) & (ring.terminal[places] == 0))
+        return np.flatnonzero(is_sparse & (rewards > usual) & ~ends)
+
+    def pays_only_for_survival(self) -> bool:
+        """Whether episodes end, and every step pays the same positive reward, or less if it ends one."""
+        rewards, ends = self._rewards_and_ends()
+        return bool(0 < ends.mean() < 1 and rewards[~ends].min() == rewards.max() > 0)
 
     def endings(self) -> np.ndarray:
         """The numbers of the terminal transitions."""
-        numbers = np.arange(self.first, self.end)
-        return numbers[self.layout.split(self._ring).terminal[numbers % len(self._ring)] > 0]
+        return self.first + np.flatnonzero(self._rewards_and_ends()[1])
 
     def lots(self) -> np.ndarray:
         """For each position, a number in [0, 1) that its transition keeps for good. Any range of them picks an even

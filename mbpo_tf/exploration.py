@@ -23,6 +23,9 @@ from mbpo_tf.runs.metrics import Metrics
 
 # Curiosity halves each time that the rewards tell the agent something, and is gone after so many times.
 TELLING_REWARDS = 6
+# Where only survival pays, all safe states tie, and a policy drifts until it meets an ending that it has never seen.
+# So curiosity turns into this much of its opposite.
+WARINESS = 0.05
 # If more than this share of the steps tell something, the rewards are dense.
 DENSE_SHARE = 0.1
 # A controller takes over from a policy that leaves the range of the real observations by this share of it.
@@ -160,11 +163,14 @@ class Exploration:
             if not (isinstance(weight, int | float | np.number) and 0 <= weight <= 1):
                 raise InputError(f"The exploration rule's curiosity gave {weight!r:.60}. Give a number from 0 to 1.")
             return float(weight)
-        if self._is_sated or self.controller or self._config.offline_updates:
+        if self.controller or self._config.offline_updates:
             return 0.0
-        told = telling_rewards(replay_buffer.layout.split(replay_buffer.rows()))
-        self._is_sated = told >= TELLING_REWARDS
-        return 0.0 if self._is_sated else 0.5**told
+        if not self._is_sated:
+            told = telling_rewards(replay_buffer.layout.split(replay_buffer.rows()))
+            self._is_sated = told >= TELLING_REWARDS
+            if not self._is_sated:
+                return 0.5**told
+        return -WARINESS if replay_buffer.pays_only_for_survival() else 0.0
 
     def state(self) -> State:
         controller = self.controller and self.controller.state()

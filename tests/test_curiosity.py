@@ -51,6 +51,19 @@ def test_curiosity_fades_as_prizes_come_and_is_off_around_a_controller(overrides
     assert seen == weights
 
 
+@pytest.mark.parametrize(
+    ("reward", "last_reward", "weight"), [(1, 1, -0.05), (1e-4, 0, -0.05), (-1, -1, 0), (1, 100, 0), (None, 0, 0)]
+)
+def test_it_turns_into_wariness_where_only_survival_pays(reward, last_reward, weight):
+    box = gym.spaces.Box(-1, 1, (1,))
+    learner = mbpo_tf.Learner(mbpo_tf.load_config(threads=1), box, box)
+    for step in range(200):
+        ends = step % 20 == 19
+        paid = last_reward if ends else reward or RNG.uniform(1, 2)
+        learner.observe(*RNG.uniform(-1, 1, (2, 1)), paid, [0.0], ends, False)
+    assert learner.exploration.curiosity(learner.replay_buffer) == weight
+
+
 @pytest.mark.slow
 def test_the_default_finds_the_top_of_the_mountain():
     run = mbpo_tf.train(mbpo_tf.load_config(env="MountainCar-v0", steps=5000, threads=1))

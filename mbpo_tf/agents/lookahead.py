@@ -42,6 +42,9 @@ FIRST_POWER = 5.0
 HIGHEST_TARGET_ENTROPY = -2
 # Away from its data, a clone can claim any certainty.
 LEAST_TEACHER_LOG_STD = -2.5
+# Among actions that tie, the target entropy would have α fall until the critics' noise chose. A wary agent's α is
+# at least this many times its wariness.
+WARY_ALPHA = 2.0
 # Model steps for each state, shared among the options of its discrete choices. They cost what a gradient would.
 TRIED_STEPS = 12
 
@@ -143,6 +146,9 @@ class Lookahead:
                 "actor_grad_norm": soft.optimizer.step(tape, in_value_units),
             }
             soft.update_alpha(log_prob)
+            if self.setup.dynamics and self.setup.dynamics.is_wary:
+                least = -WARY_ALPHA * self.config.reward_scale * self.setup.dynamics.curiosity
+                soft.alpha.restart_at(least, soft.alpha.value < least)
             polyak(
                 self.average.network, self.policy.network, _running_rate(soft.optimizer.steps, self._slow_actor_rate)
             )

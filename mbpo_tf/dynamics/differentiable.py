@@ -36,14 +36,15 @@ class DifferentiableModel:
         self._fading = COPY_FADING if config.starts_as_copy else 1.0
         self.is_mature = tf.Variable(False)
         """Whether it is a loaded one that already knows the goal's behaviour. The agent then needs no discount ramp."""
-        self.curiosity, self._is_curious = tf.Variable(0.0), False
-        """In the reward's units."""
+        self.curiosity = tf.Variable(0.0)
+        """In the reward's units. Below 0 it is wariness."""
+        self._is_curious = self.is_wary = False
         self.step_limit = tf.Variable(0.0)
         """The share of `cost_limit` that falls to one step."""
 
     def set_curiosity(self, bonus: float) -> None:
         self.curiosity.assign(bonus)
-        self._is_curious = bonus > 0
+        self._is_curious, self.is_wary = bonus > 0, bonus < 0
 
     @property
     def structure(self) -> tuple[object, ...]:
@@ -53,6 +54,7 @@ class DifferentiableModel:
             len(self._model.overruled),
             self._model.ending_rewards,
             self._is_curious,
+            self.is_wary,
         )
 
     def step(self, obs: Tensor, action: Tensor, noise: Noise, depth: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -70,7 +72,7 @@ class DifferentiableModel:
             reward -= config.penalty * model.uncertainty(obs, action)
         if self.is_fenced:
             reward -= self.caution * typical_reward * model.beyond_range(next_obs) / CAUTIOUS_STEP**2
-        if self._is_curious:
+        if self._is_curious or self.is_wary:
             surprise = tf.math.log1p(model.tf_novelty(obs, action))
             # Centred, or an ending would cost the agent a stream of bonuses, and it would keep away from the goal.
             reward += CURIOSITY_GAIN * self.curiosity * (surprise - tf.stop_gradient(tf.reduce_mean(surprise)))

@@ -18,7 +18,7 @@ PUSH = np.array([[0.5, 0.1, 0], [-0.2, 0, 0.4]], np.float32)
 class LinearModel:
     """Works on tensors and on arrays. An episode ends once the first observation passes 0.6."""
 
-    is_mature, has_limit, structure = False, False, None
+    is_mature, is_wary, has_limit, structure = False, False, False, None
 
     def step(self, obs, action, noise, depth):
         next_obs = 0.9 * obs + action @ PUSH
@@ -163,6 +163,15 @@ def test_the_saved_policy_averages_over_500_real_steps_at_any_utd(critic_utd, ac
     agent.restore(state)
     update(agent)
     np.testing.assert_allclose(updates * agent.actor().network["kernel_0"], agent.state()["actor"]["kernel_0"], 1e-4)
+
+
+@pytest.mark.parametrize(("wariness", "alpha"), [(1e-3, ALPHA), (3, 6)])
+def test_a_wary_agents_alpha_has_a_floor(wariness, alpha):
+    model = LinearModel()
+    model.is_wary, model.curiosity = True, tf.Variable(-float(wariness))
+    agent = make_agent(model=model)
+    update(agent)
+    assert float(agent.algorithm.soft.alpha.value) == pytest.approx(alpha, rel=1e-3)
 
 
 def test_a_fifth_of_the_mean_error_moves_every_value_at_once():

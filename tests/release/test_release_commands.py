@@ -151,7 +151,7 @@ def test_dataset_info(succeed):
         ("--config fast/config.yaml --load-model fast,fast:0 --freeze-model --dataset hopper.h5", 2),
         ("study.yaml --launcher ray --ray-address local", 2),
         ("study.yaml --launcher slurm --slurm cluster=local --slurm timeout_min=600", 2),
-        ("utd_halfcheetah --seed 0 --utd 1", 2),
+        ("utd_halfcheetah --seed 0 --utd 1,2", 2),
     ],
 )
 def test_sweep_lists_its_points(succeed, arguments, points):
