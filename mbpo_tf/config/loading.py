@@ -110,11 +110,8 @@ def _recipe(chosen: Mapping[str, Any]) -> dict[str, Any]:
     """What the preset sets, given the user's choices."""
     algo = _choice("algo", chosen.get("algo", "mbpo"), list(ALGORITHMS))
     preset = _choice("preset", chosen.get("preset", default_preset(algo)), PRESETS)
-    if (
-        not (ALGORITHMS[algo].needs_data or is_read("model", algo))
-        and chosen.get("steps") == 0
-        and chosen.get("model.freeze")
-    ):
+    is_model_free = not (ALGORITHMS[algo].needs_data or is_read("model", algo))
+    if is_model_free and chosen.get("steps") == 0 and chosen.get("model.freeze"):
         raise InputError(f"{algo} uses no model, so it cannot learn inside one. Use --algo mbpo with --in-model.")
     env_id, kinds = str(chosen.get("env.id")), ("env.physical", "env.single_instance")
     env = validated({"eval.episodes": 0} | {key: chosen[key] for key in kinds if key in chosen}).env
