@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from mbpo_tf.config.values import as_typed
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Batch, Layout, Transitions
 from mbpo_tf.envs.spaces import Spaces
@@ -261,7 +260,3 @@ class ExtrasTable:
         real[..., len(FACTS)] = importance
         real[..., len(FACTS) + 2 :] = self._masks[numbers % len(self._masks)]
         return np.concatenate([batches, extras], axis=-1)
-
-
-def real_rows_per_batch(batch_size: int, real_ratio: float) -> int:
-    return max(math.floor(batch_size * as_typed(real_ratio)), 1 if real_ratio > 0 else 0)

@@ -6,9 +6,10 @@ import numpy as np
 
 from mbpo_tf.agents.agent import Agent
 from mbpo_tf.agents.interface import TD_ERRORS, Updates
-from mbpo_tf.buffers import ExtrasTable, Priorities, ReplayBuffer, real_rows_per_batch
+from mbpo_tf.buffers import ExtrasTable, Priorities, ReplayBuffer
 from mbpo_tf.config.schedule import UpdateSchedule, offline_block
 from mbpo_tf.config.schema import Config
+from mbpo_tf.config.values import real_rows_per_batch
 from mbpo_tf.core.seeding import Stream, generator
 from mbpo_tf.hindsight import Hindsight
 from mbpo_tf.runs.metrics import Metrics, prefixed

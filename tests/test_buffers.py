@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mbpo_tf.buffers import ReplayBuffer, real_rows_per_batch
+from mbpo_tf.buffers import ReplayBuffer
+from mbpo_tf.config.values import real_rows_per_batch
 from mbpo_tf.core.transitions import Batch, Layout, mean_and_std
 from mbpo_tf.updates import BatchMix
 

@@ -17,6 +17,7 @@ from mbpo_tf.config.values import (
     Share,
     Width,
     Widths,
+    real_rows_per_batch,
 )
 from mbpo_tf.core.errors import InputError
 
@@ -44,7 +45,7 @@ class Needs(NamedTuple):
 
 
 class AlgorithmSection(Section):
-    """One algorithm's own keys. The rest of the package asks these methods, and so names no algorithm."""
+    """One algorithm's own keys. The checks, the dataset and the batches ask these methods what it needs."""
 
     def needs(self) -> Needs:
         return Needs()
@@ -194,13 +195,13 @@ class CqlConfig(AlgorithmSection):
 
     def check(self, config: "Config") -> None:
         """The penalty treats a fixed part of each batch as the data."""
-        ratio = config.rollout.real_ratio
+        ratio, size = config.rollout.real_ratio, config.agent.batch_size
         if ratio == "auto" or ratio == 0 or config.agent.critic_rows == "real":
             raise InputError(
                 f"{config.algo} needs a fixed share of real transitions in a mixed batch. "
                 "Give rollout.real_ratio a number above 0, and leave agent.critic_rows alone."
             )
-        if self.penalty_states == "model" and (ratio == 1 or config.agent.batch_size == 1):
+        if self.penalty_states == "model" and real_rows_per_batch(size, ratio) == size:
             raise InputError(
                 "cql.penalty_states=model needs model transitions. Use --algo combo, with rollout.real_ratio below 1."
             )

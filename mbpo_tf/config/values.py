@@ -1,6 +1,7 @@
 """The kinds of value that config keys take, and the base of every section."""
 
 import json
+import math
 import sys
 from contextlib import suppress
 from fractions import Fraction
@@ -15,6 +16,10 @@ def as_typed(number: float) -> Fraction:
     """The fraction that a float stands for: 0.29 × 100 is then 29, where floats give 28.999…"""
     fraction = Fraction(number).limit_denominator(10**6)
     return fraction if float(fraction) == number else Fraction(number)
+
+
+def real_rows_per_batch(batch_size: int, real_ratio: float) -> int:
+    return max(math.floor(batch_size * as_typed(real_ratio)), 1 if real_ratio > 0 else 0)
 
 
 def _numeric(value: Any) -> Any:

@@ -66,11 +66,14 @@ class LearnedModel:
         has_rule = self.newest.reward and (self._hindsight is None or self._hindsight.holds)
         if not has_rule and (self.newest.reward or self.newest.model.predictor.hidden_goal):
             self.newest.overrule("reward")
-        first = real.first if not self._refits else min([real.end - AUDITED_STEPS, *real.endings()[-AUDITED_ENDINGS:]])
-        if self._audits and len(rows := real.complete_rows(max(first, 0 if self._audits_given else real.given))):
+        if self._audits and len(rows := self._audited_rows(real)):
             self.newest.audit(real.layout.split(rows))
         if self._refits == 0 and self._pretrained and self._pretrained.task is None:
             check_against(self._pretrained.weights, real.layout.split(real.complete_rows()))
+
+    def _audited_rows(self, real: ReplayBuffer) -> np.ndarray:
+        first = min([real.end - AUDITED_STEPS, *real.endings()[-AUDITED_ENDINGS:]]) if self._refits else real.first
+        return real.complete_rows(max(first, 0 if self._audits_given else real.given))
 
     def refit(self, replay_buffer: ReplayBuffer, has_new_data: bool) -> Iterator[str]:
         """Do a refit, or the rest of one, pausing after each slice."""

@@ -12,11 +12,12 @@ from mbpo_tf.agents.interface import check_agent, is_method
 from mbpo_tf.agents.loading import start_from
 from mbpo_tf.agents.setup import AgentSetup
 from mbpo_tf.agents.update_loop import UpdateLoop
-from mbpo_tf.buffers import FACTS, ExtrasTable, Priorities, ReplayBuffer, real_rows_per_batch
+from mbpo_tf.buffers import FACTS, ExtrasTable, Priorities, ReplayBuffer
 from mbpo_tf.config.algorithms import ALGORITHMS, is_read
 from mbpo_tf.config.keys import SECTIONS
 from mbpo_tf.config.schedule import largest_model_pool, model_pool_capacity
 from mbpo_tf.config.schema import Config
+from mbpo_tf.config.values import real_rows_per_batch
 from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.parts import has_method, make_part, name_of
 from mbpo_tf.core.seeding import Stream, generator
