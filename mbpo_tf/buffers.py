@@ -11,6 +11,8 @@ from mbpo_tf.core.transitions import Batch, Layout, Transitions
 from mbpo_tf.envs.spaces import Spaces
 
 SPARSE_SHARE = 0.1
+# An ending's reward is large at this many times the RMS of the other steps'.
+LARGE_ENDING = 3
 
 
 class ReplayBuffer:
@@ -114,6 +116,13 @@ class ReplayBuffer:
         """Whether episodes end, and every step pays the same positive reward, or less if it ends one."""
         rewards, ends = self._rewards_and_ends()
         return bool(0 < ends.mean() < 1 and rewards[~ends].min() == rewards.max() > 0)
+
+    def shuns_crashes(self, steps: int) -> bool:
+        """Whether endings cost far more than other steps, and none is among so many of the newest."""
+        rewards, ends = self._rewards_and_ends()
+        if ends[-steps:].any() or not ends.any():
+            return False
+        return bool(rewards[ends].mean() < -LARGE_ENDING * np.sqrt(np.mean(np.square(rewards[~ends], dtype=float))))
 
     def endings(self) -> np.ndarray:
         """The numbers of the terminal transitions."""

@@ -86,7 +86,7 @@ class Controller:
             self._seen.pop(copy, None)
         return has_turn
 
-    def act(self, obs: np.ndarray, copy: int, rng: np.random.Generator | None) -> np.ndarray:
+    def act(self, obs: np.ndarray, copy: int, rng: np.random.Generator | None, allowed: Any = None) -> np.ndarray:
         """With `rng` it is dithered. A controller that takes over, in an episode or at its start, is reset first."""
         spaces, controller = self._spaces, self._instances[copy]
         if copy not in self._seen:
@@ -99,7 +99,8 @@ class Controller:
             return action
         dithered = (action + DITHER * rng.standard_normal(action.shape, np.float32)).clip(-1, 1)
         for start, stop in spaces.choices:
-            dithered[start:stop] = (spaces.random_action(rng) if rng.random() < RANDOM_SHARE else action)[start:stop]
+            is_random = rng.random() < RANDOM_SHARE
+            dithered[start:stop] = (spaces.random_action(rng, allowed) if is_random else action)[start:stop]
         return dithered
 
     def _refuse_shared_memory(self, controller: Any) -> None:

@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import combinations
 from typing import Any, Protocol
 
 import numpy as np
 from scipy.special import erf
 
-from mbpo_tf.buffers import ReplayBuffer
+from mbpo_tf.buffers import SPARSE_SHARE, ReplayBuffer
 from mbpo_tf.config.schema import Config
 from mbpo_tf.controller import Controller
 from mbpo_tf.core import parts
-from mbpo_tf.core.choices import chosen, masked_action
+from mbpo_tf.core.choices import chosen, is_choice, masked_action
 from mbpo_tf.core.errors import InputError, NonFiniteError
 from mbpo_tf.core.seeding import PinkNoise, Stream, generator
 from mbpo_tf.core.storage import State
@@ -26,8 +27,12 @@ TELLING_REWARDS = 6
 # Where only survival pays, all safe states tie, and a policy drifts until it meets an ending that it has never seen.
 # So curiosity turns into this much of its opposite.
 WARINESS = 0.05
-# If more than this share of the steps tell something, the rewards are dense.
-DENSE_SHARE = 0.1
+# A cost of effort may hold products of actions, such as a switch's and a dial's, if there are at most so many.
+MOST_MULTIPLIED = 8
+ROBUST_ROUNDS = 12
+# A beginner's crashes can teach a fear that nothing then tests. Early in a run, after so many steps without a crash,
+# each period begins with one action held at random.
+PROBES_UNTIL, SHUNNED_STEPS, PROBE_PERIOD, PROBE_LENGTHS = 20_000, 500, 100, (5, 35)
 # A controller takes over from a policy that leaves the range of the real observations by this share of it.
 FARTHEST_ASTRAY = 0.2
 
@@ -90,7 +95,7 @@ RULE_METHODS = {"act": ("step",), "curiosity": ("replay_buffer",)}
 class Exploration:
     """The rule that the config describes, under a user's own if there is one."""
 
-    def __init__(self, config: Config, spaces: Spaces, own_rule: Any = None) -> None:
+    def __init__(self, config: Config, spaces: Spaces, own_rule: Any = None, is_simulated: bool = False) -> None:
         if own_rule is not None:
             parts.check_hooks(own_rule, "exploration rule", RULE_METHODS)
         self._config, self._spaces, self._own = config, spaces, own_rule
@@ -98,7 +103,9 @@ class Exploration:
         self._warmup_steps = 0 if is_trained and config.warmup_policy is None else config.warmup_steps
         self.controller = Controller(str(config.warmup_policy), spaces) if config.has_controller else None
         self.dynamics: Callable[[], Any] = lambda: None
-        self._is_sated = False
+        self._steered = np.flatnonzero(~is_choice(spaces.choices, spaces.act_dim))
+        self._may_probe = is_simulated and config.explores_freely and len(self._steered) > 0
+        self._is_sated = self._is_probing = False
 
     def action(
         self, obs: np.ndarray, explorer: Callable[[], Actor], clock: tuple[int, int, float, int], mask: Any
@@ -139,7 +146,7 @@ class Exploration:
             metrics["train/controller_share"] = float(has_turn)
             if has_turn:
                 is_over_limit = config.cost_limit is not None and cost > config.cost_limit
-                action = controller.act(obs, copy, None if is_over_limit else white())
+                action = controller.act(obs, copy, None if is_over_limit else white(), allowed)
                 return chosen(action, spaces.choices, allowed), metrics
         if step < self._warmup_steps:
             if config.warmup_policy != "pink":
@@ -150,8 +157,22 @@ class Exploration:
         action = masked_action(actor, obs, PinkNoise(config.seed, step, copy) if is_pink else white(), allowed)
         if not np.isfinite(action).all():
             raise NonFiniteError("the policy's action")
+        if self._is_probing:
+            action = self._probed(action, step, copy)
         noise = np.linalg.norm(action - masked_action(actor, obs, None, allowed))
         return action, metrics | {"train/action_noise": float(noise)}
+
+    def _probed(self, action: np.ndarray, step: int, copy: int) -> np.ndarray:
+        """The policy's own noise would not do, since its feedback undoes that at once."""
+        period, elapsed = divmod(step, PROBE_PERIOD)
+        rng, action = generator(self._config.seed, Stream.PROBE, period, copy), action.copy()
+        if elapsed < rng.integers(*PROBE_LENGTHS):
+            action[rng.choice(self._steered)] = rng.uniform(-1, 1)
+        return action
+
+    def review(self, replay_buffer: ReplayBuffer) -> None:
+        is_early = replay_buffer.end < PROBES_UNTIL
+        self._is_probing = self._may_probe and is_early and replay_buffer.shuns_crashes(SHUNNED_STEPS)
 
     def _is_astray(self, obs: np.ndarray) -> bool:
         dynamics = self.dynamics()
@@ -174,10 +195,11 @@ class Exploration:
 
     def state(self) -> State:
         controller = self.controller and self.controller.state()
-        return {"is_sated": self._is_sated, "controller": controller, "rule": parts.state_of(self._own)}
+        flags = {"is_sated": self._is_sated, "is_probing": self._is_probing}
+        return flags | {"controller": controller, "rule": parts.state_of(self._own)}
 
     def restore(self, state: State) -> None:
-        self._is_sated = state["is_sated"]
+        self._is_sated, self._is_probing = state["is_sated"], state["is_probing"]
         parts.restore(self._own, state["rule"])
         if self.controller:
             self.controller.restore(state["controller"])
@@ -185,17 +207,21 @@ class Exploration:
 
 def usual_reward(rewards: np.ndarray) -> float:
     """The size of those that curiosity has to outweigh, which a rare prize must not inflate."""
-    return float(np.quantile(abs(rewards), 1 - DENSE_SHARE) or abs(rewards).mean() or 1)
+    return float(np.quantile(abs(rewards), 1 - SPARSE_SHARE) or abs(rewards).mean() or 1)
 
 
 def telling_rewards(real: Batch) -> float:
     """On how many occasions a step's worth was more than its action explains. A constant or a cost of effort does not
     say where to go. An ending does, if it stops such a reward."""
     action, reward = real.action.astype(np.float64), real.reward.astype(np.float64)
-    features, is_plain = np.hstack([np.ones((len(action), 1)), action, abs(action), action**2]), real.terminal == 0
-    for _ in range(4):  # each round leaves out the rewards that stood out in the last
-        errors = abs(reward - features @ np.linalg.lstsq(features[is_plain], reward[is_plain])[0])
-        is_plain = errors <= np.quantile(errors, 1 - DENSE_SHARE)
+    amounts = action[:, (action != action**2).any(axis=0)]  # not the one-hot columns
+    efforts = [np.ones(len(action)), action, abs(amounts), amounts**2, np.linalg.norm(amounts, axis=1)]
+    if action.shape[1] <= MOST_MULTIPLIED:
+        efforts += [first * second for first, second in combinations(action.T, 2)]
+    features, errors, rounding = np.column_stack(efforts), np.ones(len(reward)), 1e-6 * abs(reward).max()
+    for _ in range(ROBUST_ROUNDS):  # least absolute errors, which the rewards that stand out do not bend
+        weights = np.maximum(errors, rounding / 100 or 1) ** -0.5
+        errors = abs(reward - features @ np.linalg.lstsq(weights[:, None] * features, weights * reward)[0])
     usual = np.median(abs(reward))
-    tells = (errors > 1e-3 * usual + 1e-6 * abs(reward).max()) | ((real.terminal > 0) & (usual > 0))
-    return np.inf if tells.mean() > DENSE_SHARE else float((tells & ~np.append(False, tells[:-1])).sum())
+    tells = (errors > 1e-3 * usual + rounding) | ((real.terminal > 0) & (usual > 0))
+    return np.inf if tells.mean() > SPARSE_SHARE else float((tells & ~np.append(False, tells[:-1])).sum())

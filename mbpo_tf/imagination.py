@@ -95,6 +95,7 @@ class Imagination:
         self.metrics["real_ratio"] = self.real_ratio
         if inside := self._model.differentiable:
             inside.step_limit.assign(step_limit or 0)
+            self._exploration.review(self._real)
             if curiosity := self._exploration.curiosity(self._real):
                 self.metrics["curiosity"] = curiosity
                 curiosity *= usual_reward(self._real.layout.split(self._real.rows()).reward)

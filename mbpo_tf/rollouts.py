@@ -17,6 +17,7 @@ from mbpo_tf.core.errors import InputError, NonFiniteError
 from mbpo_tf.core.seeding import Stream, generator
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Batch
+from mbpo_tf.dynamics.trajectories import follow
 from mbpo_tf.hindsight import Hindsight
 from mbpo_tf.runs.metrics import Metrics, as_metrics
 
@@ -29,6 +30,9 @@ Policy = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 TRANSITIONS_PER_SLICE = 250_000
 # A rollout that is to meet a rare reward starts at most so many steps before it.
 LEAD_IN = 20
+# A variation on a rewarded state takes this share of its observations from another real state. One in so many is kept,
+# by what it earns in so many steps.
+SWAPPED_SHARE, VARIATIONS, SCORED_STEPS = 0.3, 8, 5
 
 
 @dataclass
@@ -157,6 +161,7 @@ class Rollouts:
     own_rule: Any = None
     hindsight: Hindsight | None = None
     seeks_rare_rewards: bool = False
+    varies_starts: bool = False
     metrics: Metrics = field(default_factory=dict)
     """Of the latest round of rollouts."""
     _rounds: int = 0
@@ -187,10 +192,28 @@ class Rollouts:
             rng, own = generator(self.seed, Stream.ROLLOUT_NOISE, self._rounds, done), starts[done : done + size]
             rows = self.hindsight.take(replay_buffer, own, rng) if self.hindsight else replay_buffer.take(own)
             obs = replay_buffer.layout.split(rows).obs
+            if self.varies_starts and len(obs) > 3 and len(rare := replay_buffer.rare_rewards()):
+                obs[3::4] = self._variations(policy, replay_buffer, rare, len(obs) // 4, rng)
             self._counts.update(self.roll_out(policy, obs, length, rng), started=len(obs))
             if self._counts["started"] == len(starts):
                 self._finish_round(length)
             yield "rollouts"
+
+    def _variations(
+        self, policy: Policy, replay_buffer: ReplayBuffer, rare: np.ndarray, count: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """States like the rewarded ones that pay better in the model. A policy that only ever rushes through a goal
+        would otherwise never learn what it is worth to stop there."""
+        paid, other = (
+            replay_buffer.layout.split(replay_buffer.take(rng.choice(among, VARIATIONS * count))).obs
+            for among in (rare, len(replay_buffer))
+        )
+        is_swapped = rng.random(paid.shape) < SWAPPED_SHARE
+        for start, stop in self.model.model.spaces.observed_choices:
+            is_swapped[:, start:stop] = is_swapped[:, [start]]
+        varied = np.where(is_swapped, other, paid)
+        returns = follow(self.model, varied, lambda _, obs: policy(obs, rng), SCORED_STEPS, rng).returns
+        return varied[np.argsort(-returns)[:count]]
 
     @np.errstate(invalid="ignore", over="ignore")
     def roll_out(self, policy: Policy, obs: np.ndarray, length: int, rng: np.random.Generator) -> Counter[str]:

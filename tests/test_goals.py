@@ -1,5 +1,6 @@
 """Tasks with gymnasium's goal interface."""
 
+from contextlib import closing
 from pathlib import Path
 
 import gymnasium as gym
@@ -130,6 +131,29 @@ def test_a_reward_that_needs_its_info_makes_an_ordinary_task(caplog):
     task = Task(Informed())
     assert choose_rules(EnvConfig(), task.spaces, task).reward is None
     assert "KeyError: 'effort'" in caplog.text
+
+
+@pytest.mark.parametrize("mode", ["async", "sync"])
+def test_a_wrapped_vector_environment_has_its_goals(mode):
+    def factory():
+        return gym.wrappers.vector.RecordEpisodeStatistics(gym.make_vec(TARGET, 2, mode))
+
+    with closing(make_task(EnvConfig(), factory)) as task:
+        reward = choose_rules(EnvConfig(), task.spaces, task).reward
+    assert reward(None, None, np.float32([[0, 0, 0.1, 0, 0, 0], [0, 0, 0.2, 0, 0, 0]])).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(("pay", "is_named", "goal"), [(1, True, [2, 3]), (2, True, []), (1, False, [])])
+def test_an_estimate_hides_the_goal_only_if_the_task_gives_its_rewards(mbpo, monkeypatch, pay, is_named, goal):
+    def judge(evidence, *args, **kwargs):
+        raise LookupError(list(evidence.spaces.goal))
+
+    gym.register(name := f"Target_{pay}_{is_named}-v0", Target, max_episode_steps=30, kwargs={"pay": pay})
+    assert mbpo(f"collect --env {name} --steps 3000")[0] == 0
+    monkeypatch.setattr("mbpo_tf.estimation.judge.Judge", judge)
+    with pytest.raises(LookupError) as given:
+        mbpo_tf.estimate(lambda obs: np.zeros(2), "dataset.h5", name if is_named else None)
+    assert given.value.args == (goal,)
 
 
 @pytest.fixture(scope="module")

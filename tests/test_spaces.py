@@ -3,6 +3,7 @@
 import runpy
 import sys
 from contextlib import closing
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -11,14 +12,19 @@ import h5py
 import numpy as np
 import onnxruntime
 import pytest
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Tuple
 from gymnasium.vector.utils import batch_space, iterate
 
 import mbpo_tf
 from choice_tasks import LEVERS, SMALL_SAC, Orchard
 from helpers import ROOT, assert_same_run, tiny_config
+from mbpo_tf.core.transitions import Batch
+from mbpo_tf.dynamics.outcomes import Outcomes
 from mbpo_tf.envs.making import make_env
-from mbpo_tf.envs.task import Task
-from mbpo_tf.nn.backend import tf
+from mbpo_tf.envs.structures import to_values, unflatten
+from mbpo_tf.envs.task import Task, UnnamedTask
+from mbpo_tf.nn import weights
+from mbpo_tf.nn.backend import keras, tf
 from mbpo_tf.policies.actors import TanhGaussianActor
 from mbpo_tf.policies.policy import save_policy
 from mbpo_tf.policies.scoring import score_policy
@@ -156,6 +162,72 @@ def test_no_imagined_step_takes_a_masked_action(runs):
 
     env = mbpo_tf.load_dynamics(runs("masked"), trust=["choice_tasks"]).as_env()
     assert [env.reset(options={"observation": tree})[1]["action_mask"][2] for tree in trees] == [1, 1, 0, 0]
+
+
+def test_a_model_fitted_to_a_run_keeps_its_masks(runs):
+    env = mbpo_tf.fit_dynamics(runs("masked").path, trust=["choice_tasks"], overrides={"model.max_steps": 2}).as_env()
+    assert [env.reset(options={"observation": [tree]})[1]["action_mask"][2] for tree in (0.3, 0.6)] == [1, 0]
+
+
+def test_a_repeat_ends_when_the_mask_forbids_its_action():
+    class Fenced(Orchard):
+        def _info(self):
+            return {"action_mask": np.int8([1, self.tree < 4, 1])}
+
+    task = Task(Fenced())
+    task.spaces = replace(task.spaces, action_repeat=3)
+    task.reset(seed=0)
+    assert [task.step(np.float32([0, 1, 0])).obs[0] for _ in range(2)] == pytest.approx([0.3, 0.4])
+
+
+GRID, POINT = MultiDiscrete([[2, 3], [2, 2]], start=[[0, -1], [5, 0]]), Box(0, 1, (1,))
+
+
+def test_a_mask_nests_as_gymnasiums_does():
+    mask = tuple(tuple(map(np.int8, row)) for row in (([1, 0], [0, 0, 1]), ([0, 1], [0, 1])))
+    spaces = Task(UnnamedTask(POINT, GRID)).spaces
+    action = spaces.random_action(np.random.default_rng(0), spaces.allowed(mask))
+    assert spaces.to_env_action(action).tolist() == GRID.sample(mask).tolist()
+    with pytest.raises(mbpo_tf.InputError, match="no part 'gear'"):
+        Task(UnnamedTask(POINT, LEVERS["dict"][0])).spaces.allowed({"gear": None})
+
+
+@pytest.mark.parametrize(
+    "space", [*(space for space, _ in LEVERS.values()), GRID, MultiBinary((2, 2)), Tuple([Discrete(2), Discrete(3)])]
+)
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_actions_are_taken_as_the_task_or_a_dataset_has_them(space, count):
+    spaces, rng = Task(UnnamedTask(POINT, space)).spaces, np.random.default_rng(0)
+    actions = np.array([spaces.random_action(rng) for _ in range(count)])
+    given = spaces.to_env_action(actions)
+    assert batch_space(space, count).contains(given)
+    for form in (given, to_values(spaces.to_flat_env_action(actions), spaces.action_structure)):
+        np.testing.assert_allclose(spaces.from_env_action(form), actions, atol=1e-6)
+
+
+def test_an_observation_that_is_not_among_its_choices_is_refused():
+    with pytest.raises(mbpo_tf.InputError, match="not among the choices"):
+        Task(UnnamedTask(Discrete(16), POINT)).spaces.frame(16)
+
+
+@pytest.mark.parametrize("xp", [np, keras.ops])
+def test_imagined_discrete_observations_are_possible_ones(xp):
+    stock, rng = Box(0, 10, (1,), int), np.random.default_rng(0)
+    space = Tuple([Discrete(3), stock, MultiBinary(1), Discrete(3), stock, Discrete(3), stock])
+    spaces = Task(UnnamedTask(space, POINT)).spaces
+    cell, other, (count, lamp, overfull) = (
+        *rng.integers(3, size=(2, 500)),
+        rng.integers([11, 2, 13], size=(500, 3)).T[..., None],
+    )
+    obs = spaces.frame((cell, count, lamp, cell, count, other, overfull))
+    outcomes = Outcomes(spaces)
+    outcomes.see_discrete(Batch(obs, None, None, obs, None, None))
+    mean = np.where(np.append(0, spaces.is_whole), np.float32(5), np.full((500, 14), 1 / 3, "f"))
+    drawn = outcomes.draw(xp, weights.arrays_of(outcomes), obs, mean, 9, rng.standard_normal(mean.shape, "f"))
+    cell, count, lamp, same_cell, same_count, other, overfull = unflatten(spaces.structure, np.asarray(drawn)[:, 1:])
+    assert [(each.min(), each.max()) for each in (count, lamp, overfull)] == [(0, 10), (0, 1), (0, 12)]
+    np.testing.assert_array_equal([cell, count[:, 0]], [same_cell, same_count[:, 0]])
+    assert np.mean(cell == other) == pytest.approx(1 / 3, abs=0.07)
 
 
 def test_a_plan_obeys_the_mask_now_and_the_learned_one_later(runs, mbpo):

@@ -219,6 +219,11 @@ class Config(Section):
         return (has_log or (self.has_controller and not self.offline_updates)) and not self.agent.load
 
     @property
+    def explores_freely(self) -> bool:
+        """With no limit to keep, and no controller, log or loaded model to stay near."""
+        return self.looks_ahead and self.cost_limit is None and not (self.has_controller or self.offline_updates)
+
+    @property
     def measures_on_task(self) -> bool:
         """Whether the end of an epoch takes steps of its own."""
         return bool(self.eval.episodes or self.log.q_bias_every or self.log.trajectory_every)

@@ -47,6 +47,7 @@ class Stream(IntEnum):
     CORRECTION_WEIGHTS = 42
     OWN_ACTION = 43
     CLONING = 44
+    PROBE = 45
     MASK_BATCH = 60
     MASK_LUCK = 61
     RULE_GOALS = 62

@@ -6,7 +6,7 @@ at all. This network gives a transition's reward in both cases, and the chance o
 
 import numpy as np
 
-from mbpo_tf.buffers import ReplayBuffer
+from mbpo_tf.buffers import LARGE_ENDING, ReplayBuffer
 from mbpo_tf.core.seeding import Stream, generator
 from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Batch, Layout
@@ -18,8 +18,6 @@ from mbpo_tf.nn.small_network import SmallNetwork, stratified_batches, transitio
 LEARNING_RATE = 5e-3
 # Of a batch: the steps that go on, and the terminals.
 STRATA = (112, 16)
-# The RMS reward of the terminals over that of the other steps.
-LARGE = 3
 SCORED_STEPS, LEAST_ERROR = 250, 0.01
 
 
@@ -27,7 +25,8 @@ def has_large_endings(buffer: ReplayBuffer, had_them: bool) -> bool:
     """The answer changes back only once either kind of step has left the buffer, since each change compiles."""
     real = buffer.layout.split(buffer.complete_rows())
     squares, ends = np.square(real.reward, dtype=np.float64), real.terminal > 0
-    return bool(0 < ends.sum() < len(ends) and (had_them or squares[ends].mean() > LARGE**2 * squares[~ends].mean()))
+    has_both = 0 < ends.sum() < len(ends)
+    return bool(has_both and (had_them or squares[ends].mean() > LARGE_ENDING**2 * squares[~ends].mean()))
 
 
 class EndingRewards:

@@ -228,6 +228,7 @@ class Model:
         """On what each member held out. Failing that, on what it trained on, until new steps widen the noise."""
         layout, predictor, scales = buffer.layout, self.predictor, self.calibration.scales
         self.outcomes.find_held_inputs(newest := layout.split(buffer.complete_rows(buffer.end - NEWEST_ROWS)))
+        self.outcomes.see_discrete(newest)
         if self._drift:
             self._drift.fit_to(newest, generator(self._seed, Stream.CALIBRATION_BATCH, self.fits))
         first = layout.split(buffer.take(np.arange(1)))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from mbpo_tf.core.choices import is_choice
+from mbpo_tf.core.choices import Choices, is_choice
 from mbpo_tf.core.transitions import Batch
 from mbpo_tf.dynamics.io.files import HELD_LEVELS as LEVELS
 from mbpo_tf.envs.spaces import Spaces
@@ -39,6 +39,10 @@ class Outcomes(keras.Layer):
         """Of each held input, and −1 for the other observations."""
         self.levels = new_weight(self, "levels", np.zeros((size, LEVELS)), trainable=False)
         """Quantiles of the values that it jumped to."""
+        self.original = new_weight(self, "original", np.arange(1 + size), trainable=False)
+        """For each outcome, itself, or the first discrete one that it has always equalled."""
+        self.bounds = new_weight(self, "bounds", spaces.whole_bounds.clip(-_UNLIMITED, _UNLIMITED), trainable=False)
+        """Of the whole numbers: their space's, unless real ones went beyond them."""
         self._spaces = spaces
         self.built = True
 
@@ -72,6 +76,17 @@ class Outcomes(keras.Layer):
         self.jump_rate.assign(rates)
         self.levels.assign(levels)
 
+    def see_discrete(self, real: Batch) -> None:
+        seen = np.vstack([self.bounds.numpy(), real.next_obs[:, : self._spaces.frame_dim]])
+        self.bounds.assign(np.array([seen.min(axis=0), seen.max(axis=0)]))
+        # A task with goals shows its position twice. Drawn apart, it would be in two places at once.
+        singles: Choices = [(column, column + 1) for column in np.flatnonzero(self._spaces.is_whole).tolist()]
+        original, firsts = np.arange(self._spaces.frame_dim), dict[bytes, int]()
+        for start, stop in (*singles, *self._spaces.observed_choices):
+            if np.ptp(values := real.next_obs[:, start:stop], axis=0).any():
+                original[start:stop] += firsts.setdefault(values.tobytes(), start) - start
+        self.original.assign(np.append(0, 1 + original))
+
     def draw(self, xp: Any, values: Any, frame: Any, mean: Any, std: Any, noise: Any) -> Any:
         """[r, s′] as [B, 1 + S], from standard normal `noise`. No noise gives the likeliest step.
 
@@ -86,22 +101,30 @@ class Outcomes(keras.Layer):
         # Rounded down before the column's offset is added, where float32 could round it up into the next column.
         level = xp.floor(xp.minimum(luck / xp.maximum(rate, 1e-9) * LEVELS, LEVELS - 1.0))
         level += LEVELS * np.arange(spaces.frame_dim, dtype="f")
-        level = xp.take(xp.reshape(values["levels"], (-1,)), level.astype(int) if xp is np else xp.cast(level, "int32"))
+        level = xp.take(xp.reshape(values["levels"], (-1,)), _as_indices(xp, level))
         obs = xp.where(rate < 0, obs, xp.where(luck < rate, level, frame))
         if spaces.is_exogenous.any():
             obs = xp.where(spaces.is_exogenous, fixed(obs), obs)
 
         # A discrete value takes its gradient from its mean, straight through (Bengio et al. 2013).
         if spaces.is_whole.any():
-            obs = xp.where(spaces.is_whole, fixed(xp.round(obs)) + (obs - fixed(obs)), obs)
+            whole = xp.clip(xp.round(obs), values["bounds"][0], values["bounds"][1])
+            obs = xp.where(spaces.is_whole, fixed(whole) + (obs - fixed(obs)), obs)
         if spaces.observed_choices:
             smooth = mean[:, 1:]
             one_hot = _drawn_choices(xp, xp.maximum(smooth, 1e-9), luck, spaces.observed_choices)
             obs = xp.where(
                 is_choice(spaces.observed_choices, spaces.frame_dim), one_hot + (smooth - fixed(smooth)), obs
             )
+        outcome = xp.concatenate([reward, obs], -1)
+        if spaces.is_whole.any() or spaces.observed_choices:
+            outcome = xp.take(outcome, _as_indices(xp, values["original"]), axis=1)
         # What is not finite stays so, for the caller to drop.
-        return xp.where(xp.isfinite(drawn), xp.concatenate([reward, obs], -1), drawn)
+        return xp.where(xp.isfinite(drawn), outcome, drawn)
+
+
+def _as_indices(xp: Any, values: Any) -> Any:
+    return values.astype(int) if xp is np else xp.cast(values, "int32")
 
 
 def _drawn_choices(xp: Any, chances: Any, luck: Any, choices: Sequence[Sequence[int]]) -> Any:

@@ -58,6 +58,7 @@ class _Material(NamedTuple):
     termination: Rule | None = None
     """The task's own rule, if one is known."""
     learned_termination: State | None = None
+    masks: State | None = None
 
 
 class Fit(NamedTuple):
@@ -149,7 +150,7 @@ def _from_run(run: str | os.PathLike[str], overrides: Mapping[str, Any]) -> _Mat
     rules = state["imagination"]["model"]["rules"] if "imagination" in state else {}
     if "reward" in rules.get("overruled", ()) or not state.get("hindsight", {}).get("holds"):
         task = task | {"spaces": task["spaces"] | {"goal": []}}
-    return _Material(config, data, task, learned_termination=rules.get("terminal_model"))
+    return _Material(config, data, task, None, rules.get("terminal_model"), state.get("masks", {}).get("arrays"))
 
 
 def _from_dataset(source: Source, env: str | gym.Env | None, overrides: Mapping[str, Any]) -> _Material:
@@ -186,7 +187,7 @@ def _from_dataset(source: Source, env: str | gym.Env | None, overrides: Mapping[
 
 
 def _fit(material: _Material, own: Any, trust: Iterable[str]) -> Fit:
-    config, data, task, rule, termination = material
+    config, data, task, rule, termination, masks = material
     spaces = Spaces.from_state(task["spaces"])
     pretrained, new = None, len(data)
     if config.model.load:
@@ -208,6 +209,8 @@ def _fit(material: _Material, own: Any, trust: Iterable[str]) -> Fit:
         options = {"gradient_norms": config.log.gradient_norms, "is_fitted_once": True}
         model = make_model(spaces, config.model, config.seed, own, pretrained, **options)
         ruled = RuledModel(model, Rules(rule, None), config.seed)
+    if masks:
+        model.masks = lambda: masks
     earlier_steps = (pretrained.env_steps or 0) if pretrained else 0
     if new < min(len(data), max(config.model.train_freq, 2)):
         logger.warning(

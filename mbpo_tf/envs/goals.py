@@ -21,7 +21,11 @@ def goal_columns(env: gym.Env) -> dict[str, Any]:
     space, keys = env.observation_space, {"goal": "desired_goal", "achieved_goal": "achieved_goal"}
     if not (isinstance(space, Dict) and set(keys.values()) <= space.keys() and env.has_wrapper_attr("compute_reward")):
         return {}
-    if describe(space["desired_goal"]) != describe(space["achieved_goal"]):
+    desired, achieved = (
+        [(path, leaf | {"bounds": None}) for path, leaf, *_ in columns_of(describe(space[key]))]
+        for key in keys.values()
+    )
+    if desired != achieved:
         return {}
     parts = [path.partition("/")[0] for path, _, start, stop in columns_of(describe(space)) for _ in range(start, stop)]
     return {name: [column for column, part in enumerate(parts) if part == key] for name, key in keys.items()}

@@ -14,9 +14,11 @@ from mbpo_tf.core.storage import State
 from mbpo_tf.core.transitions import Layout, frame_size
 from mbpo_tf.envs.structures import (
     Structure,
+    as_stored,
     columns_of,
     flat_mask,
     flatten,
+    is_side_by_side,
     names_of,
     one_hot_groups,
     space_of,
@@ -116,6 +118,8 @@ class Spaces:
         for structure in (None if is_flat else self.structure, {"shape": [self.full_obs_dim]}, {"shape": [kept]}):
             try:
                 if structure and (flat := flatten(structure, obs)).shape[-1] >= kept:
+                    if structure is self.structure:
+                        _check_choices(flat, self.observed_choices)
                     return flat[..., :kept]
             except (LookupError, TypeError, ValueError) as error:
                 problem = problem or error
@@ -140,10 +144,16 @@ class Spaces:
         return [group for group in one_hot_groups(self.structure) if group[1] <= self.frame_dim]
 
     @cached_property
+    def whole_bounds(self) -> np.ndarray:
+        """[2, frame_dim]: of the observations that are whole numbers, and infinite for the others."""
+        bounds = np.full((2, self.full_obs_dim), [[-np.inf], [np.inf]], np.float32)
+        for _, leaf, start, stop in columns_of(self.structure):
+            bounds[:, start:stop] = leaf.get("bounds", bounds[:, start:stop])
+        return bounds[:, : self.frame_dim]
+
+    @cached_property
     def is_whole(self) -> np.ndarray:
-        """bool [frame_dim]: the observations that are whole numbers."""
-        whole = [(start, stop) for _, leaf, start, stop in columns_of(self.structure) if "is_whole" in leaf]
-        return is_choice(whole, self.frame_dim)
+        return np.isfinite(self.whole_bounds[0])
 
     @cached_property
     def is_exogenous(self) -> np.ndarray:
@@ -194,12 +204,13 @@ class Spaces:
         }
 
     def from_env_action(self, action: Any, most_axes: int = 1) -> np.ndarray:
-        """One action or a batch, as the environment takes it, or with its choices one-hot already."""
+        """One action or a batch, as the environment takes it, as a dataset holds it, or with its choices one-hot."""
         structure = None if _is_flat(action, self.act_dim) else self.action_structure
         try:
+            if structure and is_side_by_side(action, structure, most_axes):
+                action = unflatten(as_stored(structure), action)
             flat = flatten(structure or {"shape": self.action_low.shape}, action, most_axes)
-            if any((flat[..., start:stop].sum(axis=-1) != 1).any() for start, stop in self.choices):
-                raise ValueError("it is not among the choices")
+            _check_choices(flat, self.choices)
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(f"The action does not fit the task ({error}). Give one action, or a batch.") from None
         radius = self.action_radius.ravel()
@@ -211,6 +222,11 @@ class Spaces:
     @classmethod
     def from_state(cls, state: State) -> Self:
         return cls(**state)
+
+
+def _check_choices(flat: np.ndarray, choices: Choices) -> None:
+    if any((flat[..., start:stop].sum(axis=-1) != 1).any() for start, stop in choices):
+        raise ValueError("it is not among the choices")
 
 
 def _is_flat(value: Any, *sizes: int) -> bool:

@@ -11,7 +11,7 @@ from mbpo_tf.core.choices import Choices, is_choice
 from mbpo_tf.core.errors import InputError
 
 # JSON: {"parts": [[key or index, Structure], ...]}, or a leaf with a "shape". A one-hot leaf has "sizes" and "starts",
-# a leaf of whole numbers "is_whole", and an action's leaf its "dtype". The root may have a log's column "names".
+# a leaf of whole numbers "bounds", and an action's leaf its "dtype". The root may have a log's column "names".
 Structure = dict[str, Any]
 MOST_CHOICES = 1000
 
@@ -34,7 +34,8 @@ def describe(space: Any, is_action: bool = False) -> Structure:
     if isinstance(space, Discrete | MultiDiscrete):
         starts, sizes = space.start, space.n if isinstance(space, Discrete) else space.nvec
     elif not is_action:
-        return leaf | {"is_whole": True}
+        box = space if isinstance(space, Box) else Box(0, 1, space.shape)
+        return leaf | {"bounds": np.array([box.low.ravel(), box.high.ravel()], float).tolist()}
     elif not isinstance(space, MultiBinary):
         starts, sizes = space.low.astype(int), space.high.astype(object) - space.low.astype(object) + 1
     else:
@@ -124,8 +125,8 @@ def unflatten(structure: Structure, flat: np.ndarray) -> Any:
         own = flat[..., start:stop]
         if "sizes" in leaf:
             own = np.stack([own[..., a:b].argmax(axis=-1) for a, b in one_hot_groups(leaf)], axis=-1) + leaf["starts"]
-        own = (own.round() if "is_whole" in leaf else own).reshape((*flat.shape[:-1], *leaf["shape"]))
-        own = own.astype(leaf.get("dtype", int if "sizes" in leaf or "is_whole" in leaf else np.float32))
+        own = (own.round() if "bounds" in leaf else own).reshape((*flat.shape[:-1], *leaf["shape"]))
+        own = own.astype(leaf.get("dtype", int if "sizes" in leaf or "bounds" in leaf else np.float32))
         values.append(own.item() if "sizes" in leaf and not own.ndim else own)
     return nested(structure, values)
 
@@ -135,6 +136,15 @@ def as_stored(structure: Structure) -> Structure:
     if "parts" in structure:
         return {"parts": [[key, as_stored(part)] for key, part in structure["parts"]]}
     return {"shape": structure["shape"]}
+
+
+def is_side_by_side(value: Any, structure: Structure, most_axes: int) -> bool:
+    """Whether it has the parts of a Tuple or Dict, or the axes of an array, along one axis, as a dataset does."""
+    shapes = [tuple(leaf["shape"]) for _, leaf, *_ in columns_of(structure)]
+    if not isinstance(value, np.ndarray) or value.shape[-1:] != (sum(map(math.prod, shapes)),):
+        return False
+    batch_axes = value.ndim - len(shapes[0])
+    return "parts" in structure or batch_axes > most_axes or value.shape[batch_axes:] != shapes[0]
 
 
 def to_one_hot(values: np.ndarray, structure: Structure | None) -> np.ndarray:
@@ -180,10 +190,12 @@ def flat_mask(mask: Any, structure: Structure, choices: Choices, size: int) -> n
     def flags(node: Structure, value: Any) -> list[Any]:
         if "parts" in node and isinstance(value, Mapping | tuple):
             given = value if isinstance(value, Mapping) else dict(enumerate(value))
+            if unknown := given.keys() - dict(node["parts"]).keys():
+                raise ValueError(f"the actions have no part {unknown.pop()!r}")
             return [each for key, part in node["parts"] for each in flags(part, given.get(key))]
         if value is None:
             return [np.ones(sum(node.get("sizes", ())))] if "parts" not in node else flags(node, {})
-        if isinstance(value, tuple) and np.ndim(value[0]):
+        if isinstance(value, tuple) and (isinstance(value[0], tuple) or np.ndim(value[0])):
             return [each for part in value for each in flags(node, part)]
         return [value]
 

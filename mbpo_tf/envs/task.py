@@ -137,13 +137,17 @@ class Task:
                 obs, reward, terminated, truncated, info = self.env.step(self.spaces.to_env_action(action))
                 cost += cost_in(info, self.has_limit)
                 rewards.append(reward)
-                if terminated or truncated:
+                if terminated or truncated or self._forbids(action, info):
                     break
             self._history.advance(self._obs, action)
             self.info = {**info, "cost": cost} if cost else info
             self._obs, reward = self.observe(obs, self._history), sum(map(self.checked_reward, rewards))
         self._is_moving = not (terminated or truncated)
         return Outcome(self._obs.copy(), reward, bool(terminated), bool(truncated))
+
+    def _forbids(self, action: np.ndarray, info: Mapping[str, Any]) -> bool:
+        allowed = self.spaces.allowed(info.get("action_mask"))
+        return allowed is not None and bool(action[~allowed].any())
 
     def trial(self) -> np.ndarray:
         """All that the environment shows in a reset under a fixed seed and one step."""

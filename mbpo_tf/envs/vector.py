@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -13,6 +14,7 @@ from gymnasium.vector.utils import iterate
 from mbpo_tf.core.choices import chosen
 from mbpo_tf.core.seeding import Stream, integer_seed
 from mbpo_tf.core.transitions import Transition
+from mbpo_tf.envs.goals import goal_columns
 from mbpo_tf.envs.history import History
 from mbpo_tf.envs.task import EnvironmentFault, Outcome, Task, UnnamedTask, cost_in, time_limit_of, wrappers_of
 
@@ -34,6 +36,10 @@ class VectorTask(Task):
             # Its copies are in other processes, so one more is made here to look at.
             with self.blamed("__init__"), closing(vector.unwrapped.env_fns[0]()) as copy:
                 copies = [copy]
+        if copies and not is_bare:  # a run checks these against the real rewards
+            for name in filter(copies[0].has_wrapper_attr, ("compute_reward", "compute_terminated")):
+                setattr(self.env, name, copies[0].get_wrapper_attr(name))
+            self.spaces = replace(self.spaces, **goal_columns(self.env))
         self.wrappers = [*wrappers_of(vector), *(wrappers_of(copies[0]) if copies else ())]
         declared = getattr(vector.unwrapped, "max_episode_steps", getattr(vector.spec, "max_episode_steps", None))
         self._time_limit = self.most_steps = time_limit_of(copies[0]) if copies else declared

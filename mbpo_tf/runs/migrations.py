@@ -45,7 +45,7 @@ def upgrade_checkpoint(state: State, version: int) -> State:
     controller: State = {"is_relieved": True, "vouched": None, "acted_until": 0, "seen": []}
     controller |= {"rescued_at": None, "rescue_costs": []}
     added: State = {"dropped_updates": [0, 0], "total_cost": None}
-    added["exploration"] = {"is_sated": False, "controller": controller, "rule": None}
+    added["exploration"] = {"is_sated": False, "is_probing": False, "controller": controller, "rule": None}
     return added | state | {"config": config.model_dump(), "written_as": version}
 
 

@@ -73,7 +73,10 @@ def build(plan: Plan) -> Built:
         start_from(plan.earlier_agent, agent, with_optimizers=config.optimizer.schedule != "cosine")
     if config.learning == "background":
         agent.check_can_be_copied()
-    exploration = Exploration(config, plan.spaces, rule := _own_rule(plan, "exploration"))
+    is_simulated = config.learning == "inline" and not (
+        plan.is_open_ended or config.env.is_single
+    )  # as far as is known
+    exploration = Exploration(config, plan.spaces, rule := _own_rule(plan, "exploration"), is_simulated)
     if has_method(rule, "curiosity") and not (model and config.looks_ahead and len(model.env.model.elites) > 1):
         raise InputError(
             "An exploration rule's curiosity needs an ensemble to look ahead in. Use the default preset and model."
@@ -208,7 +211,8 @@ def _build_rollouts(plan: Plan, model: LearnedModel, hindsight: Hindsight | None
         config.seed,
         rule,
         hindsight,
-        config.looks_ahead,
+        seeks_rare_rewards=config.looks_ahead,
+        varies_starts=config.explores_freely and not has_method(rule, "starts"),
     )
     if config.looks_ahead and has_method(rule, "penalty"):
         raise InputError(

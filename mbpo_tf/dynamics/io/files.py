@@ -142,7 +142,7 @@ def _check_calibration(state: State, shape: EnsembleShape) -> None:
     inputs, targets = shape.sizes[0], 1 + shape.frame_dim
     expected: dict[str, tuple[int, ...]] = {"inputs/mean": (inputs,), "inputs/std": (inputs,)}
     expected |= {"held_out/disagreement": (), "outcomes/jump_rate": (targets - 1,)}
-    expected["outcomes/levels"] = (targets - 1, HELD_LEVELS)
+    expected |= {"outcomes/levels": (targets - 1, HELD_LEVELS), "outcomes/bounds": (2, targets - 1)}
     for index, (fan_in, fan_out) in enumerate(pairwise((inputs, *SMALL_HIDDEN, 3 * targets))):
         expected |= {f"head/kernel_{index}": (fan_in, fan_out), f"head/bias_{index}": (1, fan_out)}
     expected |= {f"drift_{name}": own for name, own in expected.items()}
