@@ -13,8 +13,9 @@ from pathlib import Path
 from mbpo_tf.runs.metrics import read_metrics
 
 
-def run(env: str, steps: int, cores: int, out: Path) -> float:
+def run(env: str, steps: int, cores: int, out: Path, *settings: str) -> float:
     command = [sys.executable, "-m", "mbpo_tf", "train", "--env", env, "--steps", str(steps), "--out", str(out)]
+    command += settings
     allowed = sorted(os.sched_getaffinity(0))[:cores]
     subprocess.run(command, check=True, capture_output=True, preexec_fn=lambda: os.sched_setaffinity(0, allowed))
     first, *_, last = read_metrics(out / "metrics.jsonl")
