@@ -220,8 +220,13 @@ def telling_rewards(real: Batch) -> float:
         efforts += [first * second for first, second in combinations(action.T, 2)]
     features, errors, rounding = np.column_stack(efforts), np.ones(len(reward)), 1e-6 * abs(reward).max()
     for _ in range(ROBUST_ROUNDS):  # least absolute errors, which the rewards that stand out do not bend
-        weights = np.maximum(errors, rounding / 100 or 1) ** -0.5
-        errors = abs(reward - features @ np.linalg.lstsq(weights[:, None] * features, weights * reward)[0])
+        weights = np.maximum(abs(errors), rounding / 100 or 1) ** -0.5
+        errors = reward - features @ np.linalg.lstsq(weights[:, None] * features, weights * reward)[0]
     usual = np.median(abs(reward))
-    tells = (errors > 1e-3 * usual + rounding) | ((real.terminal > 0) & (usual > 0))
-    return np.inf if tells.mean() > SPARSE_SHARE else float((tells & ~np.append(False, tells[:-1])).sum())
+    tells = (abs(errors) > 1e-3 * usual + rounding) | ((real.terminal > 0) & (usual > 0))
+    if tells.mean() > SPARSE_SHARE:
+        return np.inf
+    # A price on time means that there is a way out, and a penalty on the way does not say where.
+    if np.quantile(reward, 1 - SPARSE_SHARE) < -usual / 2:
+        tells &= (errors > 0) | (real.terminal > 0)
+    return float((tells & ~np.append(False, tells[:-1])).sum())

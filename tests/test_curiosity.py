@@ -34,6 +34,10 @@ THREE, STRETCH = np.isin(np.arange(1000), (100, 500, 900)), np.isin(np.arange(10
         (NONE, THREE, 0),  # a hole that costs nothing
         (NONE - 1, THREE, 3),
         (EFFORT + 100 * THREE, THREE, 3),
+        (-1 - 99 * THREE, NONE, 0),  # a cliff
+        (-1 - 99 * THREE, THREE, 3),
+        (-99.0 * THREE, NONE, 3),
+        (EFFORT - 99 * THREE, NONE, 3),
         (1.0 * STRETCH, NONE, 1),
         (RNG.normal(size=1000), NONE, np.inf),
         (5 + 0.1 * RNG.normal(size=1000), NONE, np.inf),
