@@ -73,6 +73,10 @@ class Orchard(gym.Env):
         return {"action_mask": np.int8([1, 1, self.tree <= 4])}
 
 
+def walker(obs):
+    return 1
+
+
 class Target(gym.Env):
     """Move a point in a square to within 0.15 of its goal, which pays 1 at each step there."""
 

@@ -18,6 +18,7 @@ from gymnasium.vector.utils import batch_space, iterate
 import mbpo_tf
 from choice_tasks import LEVERS, SMALL_SAC, Orchard
 from helpers import ROOT, assert_same_run, tiny_config
+from mbpo_tf.controller import Controller
 from mbpo_tf.core.transitions import Batch
 from mbpo_tf.dynamics.outcomes import Outcomes
 from mbpo_tf.envs.making import make_env
@@ -178,6 +179,13 @@ def test_a_repeat_ends_when_the_mask_forbids_its_action():
     task.spaces = replace(task.spaces, action_repeat=3)
     task.reset(seed=0)
     assert [task.step(np.float32([0, 1, 0])).obs[0] for _ in range(2)] == pytest.approx([0.3, 0.4])
+
+
+def test_a_controllers_dither_is_spread_over_the_allowed_options():
+    controller = Controller("choice_tasks:walker", Task(Orchard()).spaces)
+    allowed, rng = np.array([False, True, True]), np.random.default_rng(0)
+    taken = sum(controller.act(np.zeros(1, "f"), 0, rng, allowed) for _ in range(300))
+    assert taken[0] == 0 < taken[2] < taken[1]
 
 
 GRID, POINT = MultiDiscrete([[2, 3], [2, 2]], start=[[0, -1], [5, 0]]), Box(0, 1, (1,))

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -17,7 +16,7 @@ from mbpo_tf.core.parts import resolve
 from mbpo_tf.datasets.loading import Source, read_dataset, source_name, spaces_of
 from mbpo_tf.datasets.preparation import labelled_rows
 from mbpo_tf.envs.making import is_gymnasiums, make_task
-from mbpo_tf.envs.rules import choose_rules, explains_rewards, function_rule
+from mbpo_tf.envs.rules import choose_rules, function_rule
 from mbpo_tf.envs.task import NO_LOGGED_COST, Task
 from mbpo_tf.estimation.evidence import Evidence
 from mbpo_tf.estimation.players import as_player
@@ -120,8 +119,6 @@ def _evidence(
     rules, dataset = rules._replace(**own, reward=own.get("objective", rules.reward)), loaded.dataset
     reward = rules.objective if dataset.has_rewards else rules.reward
     rows = labelled_rows(dataset, single, config.env, source_name(source), reward, rules.cost)
-    if spaces.goal and not explains_rewards(rules, spaces.layout.split(rows[dataset.next_is_real])):
-        spaces = replace(spaces, goal=())  # so that the model sees the goal, and predicts the reward
     return Evidence(
         rows, np.flatnonzero(~dataset.next_is_real), spaces, rules, time_limit, horizon, loaded.origin.has_episodes
     )

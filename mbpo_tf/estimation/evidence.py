@@ -1,5 +1,6 @@
 """A log, made ready to judge policies on: cut to size, and with the stretches that they will be tried on."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from mbpo_tf.core.errors import InputError
 from mbpo_tf.core.transitions import Batch, Layout
 from mbpo_tf.dynamics.counterfactual import bounds_of, evenly
 from mbpo_tf.envs.history import stack_transitions
-from mbpo_tf.envs.rules import Rule, Rules
+from mbpo_tf.envs.rules import Rule, Rules, explains_rewards
 from mbpo_tf.envs.spaces import Spaces
 from mbpo_tf.estimation.influence import influence_in
 
@@ -35,6 +36,8 @@ class Evidence:
         horizon: int | None = None,
         has_episodes: bool = True,
     ) -> None:
+        if spaces.goal and not explains_rewards(rules, spaces.layout.split(np.delete(rows, lacking_next, axis=0))):
+            spaces = replace(spaces, goal=())  # so that the model sees the goal, and predicts the reward
         real = spaces.layout.split(rows)
         first, last = bounds_of(real)
         age, is_last = np.arange(len(rows)) - first, np.arange(len(rows)) == last

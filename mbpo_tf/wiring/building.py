@@ -73,10 +73,8 @@ def build(plan: Plan) -> Built:
         start_from(plan.earlier_agent, agent, with_optimizers=config.optimizer.schedule != "cosine")
     if config.learning == "background":
         agent.check_can_be_copied()
-    is_simulated = config.learning == "inline" and not (
-        plan.is_open_ended or config.env.is_single
-    )  # as far as is known
-    exploration = Exploration(config, plan.spaces, rule := _own_rule(plan, "exploration"), is_simulated)
+    may_be_a_machine = plan.is_open_ended or config.env.is_single or config.learning != "inline"
+    exploration = Exploration(config, plan.spaces, rule := _own_rule(plan, "exploration"), not may_be_a_machine)
     if has_method(rule, "curiosity") and not (model and config.looks_ahead and len(model.env.model.elites) > 1):
         raise InputError(
             "An exploration rule's curiosity needs an ensemble to look ahead in. Use the default preset and model."
