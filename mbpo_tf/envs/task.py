@@ -132,12 +132,12 @@ class Task:
     def step(self, action: np.ndarray) -> Outcome:
         rewards, cost = [], 0.0
         with self.blamed("step"):
-            for _ in range(self.spaces.action_repeat):
+            for repeats_left in reversed(range(self.spaces.action_repeat)):
                 self.steps += 1
                 obs, reward, terminated, truncated, info = self.env.step(self.spaces.to_env_action(action))
                 cost += cost_in(info, self.has_limit)
                 rewards.append(reward)
-                if terminated or truncated or self._forbids(action, info):
+                if terminated or truncated or (repeats_left and self._forbids(action, info)):
                     break
             self._history.advance(self._obs, action)
             self.info = {**info, "cost": cost} if cost else info
